@@ -1,0 +1,121 @@
+//! What the agent and the controller share as long-running programs: logs, probes and a clean stop.
+
+use std::{
+    io::{self, IsTerminal},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+};
+
+use axum::{Router, extract::State, http::StatusCode, response::IntoResponse, routing::get};
+use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Debug, Clone, clap::Args)]
+pub struct Logging {
+    /// The least important messages to log: error, warn, info or debug
+    #[arg(
+        long,
+        global = true,
+        env = "LATTICE_LOG_LEVEL",
+        default_value = "info",
+        value_name = "LEVEL"
+    )]
+    log_level: tracing::Level,
+    #[arg(
+        long,
+        global = true,
+        env = "LATTICE_LOG_FORMAT",
+        default_value = "text",
+        value_name = "FORMAT"
+    )]
+    log_format: LogFormat,
+}
+
+impl Logging {
+    pub fn start(&self) {
+        use tracing_subscriber::{
+            Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt,
+        };
+        // Libraries log each failed request; we log what it means, once.
+        let ours = Targets::new().with_target("lattice", self.log_level);
+        let filter = if self.log_level > tracing::Level::INFO {
+            ours.with_default(tracing::Level::WARN)
+        } else {
+            ours
+        };
+        let layer = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+        let layer = match self.log_format {
+            LogFormat::Text if io::stderr().is_terminal() => layer.without_time().boxed(),
+            LogFormat::Text => layer.boxed(),
+            LogFormat::Json => layer.json().flatten_event(true).boxed(),
+        };
+        tracing_subscriber::registry().with(layer.with_filter(filter)).init();
+    }
+}
+
+/// What `/readyz` answers: nothing awaited means ready.
+pub type Awaiting = watch::Sender<Option<String>>;
+
+struct Probes {
+    registry: Registry,
+    awaiting: watch::Receiver<Option<String>>,
+}
+
+/// Serves `/metrics`, `/healthz` and `/readyz` in the background. With no `address`, on all of them.
+pub async fn serve_probes(
+    address: Option<std::net::IpAddr>,
+    port: u16,
+    registry: Registry,
+    awaiting: &Awaiting,
+) -> io::Result<()> {
+    let candidates: Vec<SocketAddr> = match address {
+        Some(address) => vec![(address, port).into()],
+        None => vec![(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()],
+    };
+    let listener = TcpListener::bind(candidates.as_slice()).await?;
+    let address = listener.local_addr()?;
+    tracing::info!(%address, "serving metrics");
+    let routes = Router::new()
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .with_state(Arc::new(Probes { registry, awaiting: awaiting.subscribe() }));
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    Ok(())
+}
+
+async fn metrics(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
+    match TextEncoder::new().encode_to_string(&probes.registry.gather()) {
+        Ok(text) => Ok(([("content-type", TEXT_FORMAT)], text)),
+        Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
+    }
+}
+
+async fn readiness(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
+    match &*probes.awaiting.borrow() {
+        None => (StatusCode::OK, "ok\n".to_owned()),
+        Some(what) => (StatusCode::SERVICE_UNAVAILABLE, format!("waiting for {what}\n")),
+    }
+}
+
+/// Resolves on SIGTERM or SIGINT. The handlers are in place when this returns.
+pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
