@@ -1,1 +1,79 @@
-fn main() {}
+//! `lattice-agent` proves what a GPU node is.
+//!
+//! The `validator` makes one pass: it gathers the `rules`, has the `probe` read the `host` and each
+//! `gpu`, follows the `kernel_log`, and judges recipes and `health`. `cluster` publishes the result.
+
+mod cluster;
+mod commands;
+mod gpu;
+mod health;
+mod host;
+mod kernel_log;
+mod maintenance;
+mod metrics;
+mod probe;
+mod recovery;
+mod rules;
+mod state;
+mod validator;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use commands::{clear_faults, gate, snapshot, validate};
+use lattice_common::{
+    daemon::Logging,
+    output::{Outcome, exit_code},
+};
+
+/// Proves what a GPU node is: that it matches its recipe, and that its GPUs are healthy.
+#[derive(Debug, Parser)]
+#[command(name = "lattice-agent", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    logging: Logging,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// Judges this node against a recipe, and the health of its GPUs
+    NodeValidate(Box<validate::Options>),
+    /// Prints this node's readings as an AICR Snapshot
+    Snapshot(snapshot::Options),
+    /// Waits until this node is compliant; for an unprivileged init container
+    Gate(gate::Options),
+    /// Forgets the Xid and SXid errors logged so far, after a GPU reset
+    ClearFaults(clear_faults::Options),
+    #[command(hide = true)]
+    Probe,
+}
+
+fn main() -> ExitCode {
+    let Arguments { command, logging } = Arguments::parse();
+    logging.start();
+    exit_code(run(command))
+}
+
+fn run(command: Command) -> anyhow::Result<Outcome> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = match command {
+        Command::NodeValidate(options) => runtime.block_on(validate::run(*options)),
+        Command::Snapshot(options) => runtime.block_on(snapshot::run(options)),
+        Command::Gate(options) => runtime.block_on(gate::run(options)),
+        Command::ClearFaults(options) => clear_faults::run(&options),
+        Command::Probe => Ok(probe::child::run().map(|()| Outcome::Done)?),
+    };
+    runtime.shutdown_background();
+    outcome
+}
+
+#[cfg(test)]
+mod testing {
+    use proptest::test_runner::{Config, RngSeed};
+
+    pub(crate) fn seeded() -> Config {
+        Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    }
+}

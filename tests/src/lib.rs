@@ -1,1 +1,30 @@
+//! The lab: a real Kubernetes control plane on loopback, with simulated GPU nodes.
+//!
+//! Real: etcd, the API server, controller manager and scheduler, and Lattice's own binaries.
+//! Simulated: NVML and the host's files (`host`), and the kubelets (`kubelet`).
+#![allow(
+    clippy::expect_used,
+    clippy::unwrap_used,
+    clippy::panic,
+    clippy::missing_panics_doc,
+    reason = "a lab that cannot go on fails the test that started it"
+)]
 
+pub mod binaries;
+mod build;
+mod cluster;
+mod control_plane;
+mod host;
+mod kubelet;
+mod lab;
+mod pki;
+mod process;
+mod wait;
+
+pub use build::{program, scratch_folder, workspace};
+pub use cluster::Cluster;
+pub use host::{GOOD_DRIVER, OLD_DRIVER, SimulatedHost};
+pub use lab::Lab;
+pub use nvml_sim::Behaviour;
+pub use process::{Finished, Process, run, run_with_input};
+pub use wait::{eventually, until};

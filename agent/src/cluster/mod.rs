@@ -1,0 +1,17 @@
+//! The agent's side of the API server: `orders` watches what it must obey, and `publisher` writes
+//! what it found. An agent reads and writes only for its own node.
+
+mod orders;
+mod publisher;
+
+pub(crate) use orders::{Orders, Published, Watches};
+pub(crate) use publisher::Publisher;
+
+/// Who this agent is in the cluster.
+#[derive(Debug, Clone)]
+pub(crate) struct Identity {
+    pub(crate) node: String,
+    pub(crate) namespace: String,
+    /// `None` leaves the Node's labels alone.
+    pub(crate) label_key: Option<String>,
+}

@@ -1,0 +1,261 @@
+//! Watching this node, the NodeRecipes and our own report.
+
+use std::{collections::BTreeMap, fmt::Debug, pin::pin, time::Duration};
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::{ConfigMap, Node, NodeSpec, NodeStatus};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::ObjectMeta,
+    core::DeserializeGuard,
+    runtime::watcher::{Config, Event},
+};
+use lattice_common::{
+    api::{NodeRecipe, NodeReport, names},
+    cluster::{self, ClusterError, Retry},
+    recipe::ReadingName,
+    snapshot::{Values, kubernetes},
+};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+
+use super::Identity;
+
+/// The server's version cannot be watched, and seldom changes.
+const VERSION_PERIOD: Duration = Duration::from_mins(5);
+
+/// What the cluster says about how to judge this node. A change calls for a new pass.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Orders {
+    /// Only the fields that a judgement can depend on.
+    pub(crate) node: Option<Node>,
+    pub(crate) recipes: Option<BTreeMap<String, NodeRecipe>>,
+    pub(crate) server: Option<Values>,
+    /// Readings that DriftWatches need in our report.
+    pub(crate) readings: Vec<ReadingName>,
+    /// Why something has not arrived.
+    pub(crate) obstacles: BTreeMap<&'static str, String>,
+}
+
+impl Orders {
+    pub(crate) fn awaited(&self) -> Option<String> {
+        let parts = [
+            (NODE, self.node.is_some()),
+            (RECIPES, self.recipes.is_some()),
+            (SERVER, self.server.is_some()),
+        ];
+        let (what, _) = parts.into_iter().find(|(_, arrived)| !arrived)?;
+        Some(
+            self.obstacles
+                .get(what)
+                .map_or_else(|| what.to_owned(), |why| format!("{what}: {why}")),
+        )
+    }
+
+    /// Whether waiting longer is pointless, because all has arrived or something was refused.
+    pub(crate) fn is_settled(&self) -> bool {
+        let missing = [
+            (NODE, self.node.is_none()),
+            (RECIPES, self.recipes.is_none()),
+            (SERVER, self.server.is_none()),
+        ];
+        missing
+            .into_iter()
+            .find(|(_, missing)| *missing)
+            .is_none_or(|(what, _)| self.obstacles.contains_key(what))
+    }
+
+    fn obstructed(&mut self, what: &'static str, why: String) {
+        // Once it has arrived, an outage changes no judgement.
+        if self.awaited().is_some() {
+            self.obstacles.insert(what, why);
+        }
+    }
+}
+
+const NODE: &str = "this Node";
+const RECIPES: &str = "the NodeRecipes";
+const SERVER: &str = "the server's version";
+
+/// What the cluster now holds of what we publish. A change may call for a write.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Published {
+    pub(crate) node_uid: Option<String>,
+    pub(crate) node_boot_id: String,
+    pub(crate) label: Option<String>,
+    /// The resource version of our report.
+    pub(crate) report_version: Option<String>,
+}
+
+pub(crate) struct Watches {
+    pub(crate) orders: watch::Receiver<Orders>,
+    pub(crate) published: watch::Receiver<Published>,
+}
+
+fn update<T: Clone + PartialEq>(channel: &watch::Sender<T>, change: impl FnOnce(&mut T)) {
+    channel.send_if_modified(|value| {
+        let before = value.clone();
+        change(value);
+        *value != before
+    });
+}
+
+impl Watches {
+    pub(crate) fn start(client: &Client, identity: &Identity) -> Self {
+        let (orders, published) =
+            (watch::Sender::<Orders>::default(), watch::Sender::<Published>::default());
+        let watches = Self { orders: orders.subscribe(), published: published.subscribe() };
+        let named = |name: &str| Config::default().fields(&format!("metadata.name={name}"));
+
+        let (to, seen, key) = (orders.clone(), published.clone(), identity.label_key.clone());
+        mirror(Api::<Node>::all(client.clone()), named(&identity.node), move |nodes| {
+            match nodes.map(|all| all.values().next()) {
+                Ok(Some(node)) => {
+                    update(&seen, |seen| note_node(seen, node, key.as_deref()));
+                    update(&to, |orders| orders.node = Some(essentials(node, key.as_deref())));
+                }
+                Ok(None) => update(&to, |orders| {
+                    orders.node = None;
+                    orders.obstructed(NODE, "the cluster has no Node of this name".to_owned());
+                }),
+                Err(error) => update(&to, |orders| orders.obstructed(NODE, error.to_string())),
+            }
+        });
+
+        let to = orders.clone();
+        mirror(
+            Api::<DeserializeGuard<NodeRecipe>>::all(client.clone()),
+            Config::default(),
+            move |recipes| {
+                update(&to, |orders| match recipes {
+                    Ok(all) => {
+                        orders.recipes = Some(
+                            all.iter()
+                                .map(|(name, found)| (name.clone(), recipe_essentials(found)))
+                                .collect(),
+                        );
+                    }
+                    Err(error) => orders.obstructed(RECIPES, error.to_string()),
+                });
+            },
+        );
+
+        let to = orders.clone();
+        let config_maps = Api::<ConfigMap>::namespaced(client.clone(), &identity.namespace);
+        mirror(config_maps, named(names::READINGS_CONFIG_MAP), move |found| {
+            let Ok(found) = found else { return };
+            let lines = found
+                .values()
+                .filter_map(|map| map.data.as_ref()?.get(names::READINGS_KEY))
+                .flat_map(|text| text.lines());
+            update(&to, |orders| {
+                orders.readings = lines.filter_map(|line| line.parse().ok()).collect();
+            });
+        });
+
+        mirror(
+            Api::<kube::core::PartialObjectMeta<NodeReport>>::all(client.clone()),
+            named(&identity.node),
+            move |found| {
+                let Ok(found) = found else { return };
+                update(&published, |seen| {
+                    seen.report_version =
+                        found.values().next().and_then(ResourceExt::resource_version);
+                });
+            },
+        );
+        tokio::spawn(follow_version(client.clone(), orders));
+        watches
+    }
+}
+
+/// Calls `on_change` with all the objects whenever one changes, in the background.
+fn mirror<K>(
+    api: Api<K>,
+    config: Config,
+    mut on_change: impl FnMut(Result<&BTreeMap<String, K>, ClusterError>) + Send + 'static,
+) where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    tokio::spawn(async move {
+        let (mut current, mut listing, mut failing) = (BTreeMap::new(), BTreeMap::new(), false);
+        let mut events = pin!(cluster::watch(api, config));
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(Event::Init) => listing.clear(),
+                Ok(Event::InitApply(object)) => drop(listing.insert(object.name_any(), object)),
+                Ok(change) => {
+                    match change {
+                        Event::Apply(object) => drop(current.insert(object.name_any(), object)),
+                        Event::Delete(object) => drop(current.remove(&object.name_any())),
+                        _ => current = std::mem::take(&mut listing),
+                    }
+                    failing = false;
+                    on_change(Ok(&current));
+                }
+                Err(error) => {
+                    if !std::mem::replace(&mut failing, true) && error.code() != Some(410) {
+                        tracing::warn!(kind = %K::kind(&()), %error, "cannot watch; retrying");
+                    }
+                    on_change(Err(error));
+                }
+            }
+        }
+    });
+}
+
+async fn follow_version(client: Client, orders: watch::Sender<Orders>) {
+    let mut retry = Retry::default();
+    loop {
+        let wait = match cluster::call(client.apiserver_version()).await {
+            Ok(info) => {
+                update(&orders, |orders| orders.server = Some(kubernetes::server(&info)));
+                VERSION_PERIOD
+            }
+            Err(error) => {
+                update(&orders, |orders| orders.obstructed(SERVER, error.to_string()));
+                retry.wait()
+            }
+        };
+        tokio::time::sleep(wait).await;
+    }
+}
+
+fn note_node(seen: &mut Published, node: &Node, label_key: Option<&str>) {
+    let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
+    seen.node_uid = node.uid();
+    seen.node_boot_id = info.map(|info| info.boot_id.clone()).unwrap_or_default();
+    seen.label = label_key.and_then(|key| node.labels().get(key)).cloned();
+}
+
+fn essentials(node: &Node, label_key: Option<&str>) -> Node {
+    let (mut labels, mut annotations) = (node.labels().clone(), node.annotations().clone());
+    labels.retain(|key, _| Some(key.as_str()) != label_key);
+    annotations.retain(|key, _| key.starts_with("lattice.dev/"));
+    Node {
+        metadata: ObjectMeta {
+            name: node.metadata.name.clone(),
+            labels: Some(labels),
+            annotations: Some(annotations),
+            ..ObjectMeta::default()
+        },
+        spec: node
+            .spec
+            .as_ref()
+            .map(|spec| NodeSpec { provider_id: spec.provider_id.clone(), ..NodeSpec::default() }),
+        status: node.status.as_ref().map(|status| NodeStatus {
+            node_info: status.node_info.clone(),
+            ..NodeStatus::default()
+        }),
+    }
+}
+
+/// One that cannot be decoded counts as a recipe with no constraints, which is invalid.
+fn recipe_essentials(found: &DeserializeGuard<NodeRecipe>) -> NodeRecipe {
+    let ObjectMeta { name, uid, generation, .. } = found.meta().clone();
+    let recipe = found
+        .0
+        .clone()
+        .unwrap_or_else(|_| NodeRecipe::new("", lattice_common::api::NodeRecipeSpec::default()));
+    NodeRecipe { metadata: ObjectMeta { name, uid, generation, ..ObjectMeta::default() }, ..recipe }
+}

@@ -1,0 +1,136 @@
+//! `node-validate`: its options, and the single run.
+
+use std::{net::IpAddr, path::PathBuf, time::Duration};
+
+use anyhow::{Context, bail};
+use lattice_common::{
+    api::names,
+    cluster::{Connection, REQUEST_LIMIT},
+    duration,
+    output::{Format, Outcome},
+    recipe::RecipeFile,
+    source::{Source, Sources},
+    verdict::Verdict,
+};
+
+use super::{ProbeOptions, gate::GateFile, validate_loop};
+use crate::{
+    cluster::{Identity, Orders, Publisher, Watches},
+    kernel_log::Catalogue,
+    validator::Validator,
+};
+
+/// What a single run is trusted for three of.
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(30);
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// An AICR RecipeResult or a NodeRecipe: a path, -, an http(s) URL or cm://NAMESPACE/NAME
+    #[arg(long, short, value_name = "SRC")]
+    recipe: Option<Source>,
+    #[command(flatten)]
+    pub(super) probe: ProbeOptions,
+    /// Exit with status 1 unless the node is compliant
+    #[arg(long, conflicts_with = "interval")]
+    fail_on_drift: bool,
+    #[arg(long, short, default_value = "table", value_name = "FORMAT")]
+    output: Format,
+    /// Obey the cluster's NodeRecipes, and publish the report, label and Lease of this Node
+    #[arg(long, value_name = "NAME")]
+    node_name: Option<String>,
+    /// Keep running, and judge the node this often
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    interval: Option<Duration>,
+    /// Serve /metrics, /healthz and /readyz while running; 0 picks a free port
+    #[arg(long, value_name = "PORT")]
+    pub(super) metrics_port: Option<u16>,
+    /// The address to serve them on [default: all]
+    #[arg(long, value_name = "IP", requires = "metrics_port")]
+    pub(super) metrics_address: Option<IpAddr>,
+    /// The controller's namespace, which holds the Lease
+    #[arg(long, short, default_value = names::DEFAULT_NAMESPACE, value_name = "NS")]
+    namespace: String,
+    /// Where faults are remembered across restarts, and the gate's verdict is written
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// The Node label that holds the verdict
+    #[arg(long, default_value = names::COMPLIANT_LABEL, value_name = "KEY")]
+    label_key: String,
+    /// Report, but change no label
+    #[arg(long)]
+    observe_only: bool,
+    /// Good checks in a row that a node needs to become compliant again
+    #[arg(long, default_value_t = 3, value_name = "N")]
+    pub(super) recovery_checks: u32,
+    #[command(flatten)]
+    catalogue: Catalogue,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+/// The agent's link to the cluster.
+pub(super) struct Link {
+    pub(super) node: String,
+    pub(super) watches: Watches,
+    pub(super) publisher: Publisher,
+}
+
+impl Link {
+    /// The orders once they have all arrived, or as they stand after `patience`.
+    pub(super) async fn orders(&mut self, patience: Duration) -> Orders {
+        let orders = &mut self.watches.orders;
+        drop(tokio::time::timeout(patience, orders.wait_for(Orders::is_settled)).await);
+        orders.borrow_and_update().clone()
+    }
+}
+
+pub(crate) async fn run(options: Options) -> anyhow::Result<Outcome> {
+    let file = match &options.recipe {
+        Some(source) => Some(RecipeFile::load(source, &Sources(options.connection.clone())).await?),
+        None => None,
+    };
+    let mut validator = Validator::new(
+        options.probe.host.host()?,
+        options.probe.prober()?,
+        options.catalogue.clone(),
+        file,
+    );
+    let interval = options.interval.unwrap_or(DEFAULT_INTERVAL);
+    let state =
+        options.state_dir.as_deref().map(|folder| validator.remember_in(folder)).transpose()?;
+    let valid_for = Publisher::lease_duration(interval).max(interval + options.probe.probe_timeout);
+    let gate = state.map(|state| GateFile { path: state.gate_file(), valid_for });
+    let mut link = link(&options, interval).await?;
+    if options.interval.is_some() {
+        return validate_loop::run(&options, interval, validator, link, gate).await;
+    }
+
+    let orders = match &mut link {
+        Some(link) => Some(link.orders(REQUEST_LIMIT).await),
+        None => None,
+    };
+    let assessment = validator.assess(orders.as_ref(), true).await;
+    options.output.print(&assessment.judgement())?;
+    if let Some(awaited) = orders.as_ref().and_then(Orders::awaited) {
+        bail!("nothing was published; still waiting for {awaited}");
+    }
+    if let Some(gate) = gate {
+        gate.write(&assessment)?;
+    }
+    if let Some(Link { watches, mut publisher, .. }) = link {
+        let seen = watches.published.borrow().clone();
+        publisher.publish(&assessment, &seen).await.context("cannot publish the verdict")?;
+    }
+    Ok(Outcome::refused_if(
+        options.fail_on_drift && assessment.report.verdict != Verdict::Compliant,
+    ))
+}
+
+async fn link(options: &Options, interval: Duration) -> anyhow::Result<Option<Link>> {
+    let Some(node) = options.node_name.clone() else { return Ok(None) };
+    let client = options.connection.client().await?;
+    let label_key = (!options.observe_only).then(|| options.label_key.clone());
+    let identity = Identity { node: node.clone(), namespace: options.namespace.clone(), label_key };
+    let watches = Watches::start(&client, &identity);
+    Ok(Some(Link { node, watches, publisher: Publisher::new(client, identity, interval) }))
+}

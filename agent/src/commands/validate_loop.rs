@@ -1,0 +1,140 @@
+//! `node-validate --interval`: a pass on every tick, on new orders and on news in the kernel log.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Context;
+use jiff::Timestamp;
+use lattice_common::{
+    daemon::{Awaiting, serve_probes, stop_signal},
+    duration::between,
+    output::Outcome,
+    text::with_causes,
+};
+use prometheus::Registry;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until},
+};
+
+use super::{
+    gate::GateFile,
+    validate::{Link, Options},
+};
+use crate::{
+    cluster::Orders,
+    metrics::Metrics,
+    validator::{Assessment, Validator},
+};
+
+/// How often the kernel log is read, and so how soon an Xid takes effect.
+const LOG_PERIOD: Duration = Duration::from_millis(500);
+/// How long the first pass waits for the cluster, so that a restart shows no false `unknown`.
+const FIRST_ORDERS: Duration = Duration::from_secs(2);
+
+struct Loop {
+    validator: Validator,
+    interval: Duration,
+    orders: Option<watch::Receiver<Orders>>,
+    assessments: watch::Sender<Option<Arc<Assessment>>>,
+    gate: Option<GateFile>,
+    metrics: Metrics,
+    awaiting: Awaiting,
+}
+
+pub(super) async fn run(
+    options: &Options,
+    interval: Duration,
+    mut validator: Validator,
+    link: Option<Link>,
+    gate: Option<GateFile>,
+) -> anyhow::Result<Outcome> {
+    let stop = stop_signal()?;
+    let host_name = || options.probe.host.host().ok()?.value("proc/sys/kernel/hostname");
+    let node = link.as_ref().map(|link| link.node.clone()).or_else(host_name).unwrap_or_default();
+    let (registry, awaiting) = (Registry::new(), Awaiting::new(Some("the first check".to_owned())));
+    let metrics = Metrics::register(&registry, node)?;
+    if let Some(port) = options.metrics_port {
+        let serving = serve_probes(options.metrics_address, port, registry, &awaiting).await;
+        serving.with_context(|| format!("cannot serve metrics on port {port}"))?;
+    }
+    validator.recover_after(options.recovery_checks);
+    let assessments = watch::Sender::default();
+    let mut orders = None;
+    if let Some(mut link) = link {
+        link.orders(FIRST_ORDERS).await;
+        let max_age = 2 * (interval + options.probe.probe_timeout) + Duration::from_secs(10);
+        tokio::spawn(link.publisher.run(
+            assessments.subscribe(),
+            link.watches.published,
+            max_age,
+            awaiting.clone(),
+        ));
+        orders = Some(link.watches.orders);
+    }
+    let passes = Loop { validator, interval, orders, assessments, gate, metrics, awaiting };
+    // Stopping changes nothing in the cluster: the Lease outlasts a restart.
+    tokio::select! {
+        () = stop => {}
+        () = passes.run() => {}
+    }
+    Ok(Outcome::Done)
+}
+
+impl Loop {
+    async fn run(mut self) {
+        let (mut tick, mut last_said) = (Instant::now(), None);
+        loop {
+            let scheduled = Instant::now() >= tick;
+            if scheduled {
+                tick = Instant::now() + self.interval;
+            }
+            let orders = self.orders.as_mut().map(|orders| orders.borrow_and_update().clone());
+            let assessment = Arc::new(self.validator.assess(orders.as_ref(), scheduled).await);
+            let report = &assessment.report;
+            if last_said.replace((report.verdict, report.message.clone())) != last_said {
+                tracing::info!(verdict = %report.verdict, reason = report.message, notes = ?assessment.notes, "judged this node");
+            }
+            self.announce(&assessment, orders.as_ref());
+            let expiry = assessment
+                .expires
+                .map(|at| Instant::now() + between(Timestamp::now(), at).min(self.interval));
+            self.wait(expiry.map_or(tick, |expiry| expiry.min(tick))).await;
+        }
+    }
+
+    fn announce(&self, assessment: &Arc<Assessment>, orders: Option<&Orders>) {
+        self.metrics.record(assessment);
+        // A verdict reached without the cluster's recipes must open no gate and set no label.
+        if let Some(awaited) = orders.and_then(Orders::awaited) {
+            self.assessments.send_replace(None);
+            self.awaiting.send_replace(Some(awaited));
+            return;
+        }
+        if let Some(Err(error)) = self.gate.as_ref().map(|gate| gate.write(assessment)) {
+            tracing::warn!(error = with_causes(&error), "cannot write the gate's verdict");
+        }
+        self.assessments.send_replace(Some(assessment.clone()));
+        if orders.is_none() {
+            self.awaiting.send_replace(None);
+        }
+    }
+
+    async fn wait(&mut self, until: Instant) {
+        loop {
+            let new_orders = async {
+                match &mut self.orders {
+                    Some(orders) => orders.changed().await,
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                () = sleep_until(until) => return,
+                Ok(()) = new_orders => return,
+                () = sleep(LOG_PERIOD) => {}
+            }
+            if self.validator.follow_log().await == Ok(true) {
+                return;
+            }
+        }
+    }
+}

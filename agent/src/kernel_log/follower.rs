@@ -1,0 +1,147 @@
+//! Reading what is new in `dev/kmsg`, be it the device or a plain file.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, ErrorKind, Read},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use super::{
+    Catalogue, Ledger,
+    parse::{Parser, Record},
+};
+
+/// The device refuses a read that is too small for its next record.
+const RECORD_BYTES: usize = 8192;
+/// A flood that never ends must not keep the agent from judging.
+const READ_LIMIT: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum LogError {
+    Absent(PathBuf),
+    Unreadable(String),
+    /// More is waiting than could be read in time.
+    Behind,
+}
+
+pub(crate) struct Follower {
+    path: PathBuf,
+    catalogue: Catalogue,
+    open: Option<Open>,
+}
+
+struct Open {
+    reader: BufReader<File>,
+    offset: u64,
+    /// The start of a line whose end has not been written yet.
+    line: Vec<u8>,
+    parser: Parser,
+}
+
+impl Follower {
+    pub(crate) fn new(path: PathBuf, catalogue: Catalogue) -> Self {
+        Self { path, catalogue, open: None }
+    }
+
+    /// Records what has been logged since the last call. Returns whether any of it is news.
+    pub(crate) fn catch_up(&mut self, ledger: &mut Ledger) -> Result<bool, LogError> {
+        self.read(ledger).map_err(|error| match error.kind() {
+            ErrorKind::TimedOut => LogError::Behind,
+            ErrorKind::NotFound => LogError::Absent(self.path.clone()),
+            _ => LogError::Unreadable(format!("cannot read {}: {error}", self.path.display())),
+        })
+    }
+
+    fn read(&mut self, ledger: &mut Ledger) -> io::Result<bool> {
+        let now = self.path.metadata()?;
+        let is_current = |open: &Open| {
+            let same_file =
+                open.reader.get_ref().metadata().is_ok_and(|then| then.ino() == now.ino());
+            same_file && (!now.is_file() || now.len() >= open.offset)
+        };
+        let (mut open, mut settled) = match self.open.take().filter(is_current) {
+            Some(open) => {
+                let settled = open.offset == now.len();
+                (open, settled)
+            }
+            None => (Open::new(&self.path)?, true),
+        };
+        let (started, mut news) = (Instant::now(), false);
+        let ending = loop {
+            let room = RECORD_BYTES.saturating_sub(open.line.len()).max(1) as u64;
+            match open.reader.by_ref().take(room).read_until(b'\n', &mut open.line) {
+                // A last line with no newline counts once the file has stopped growing.
+                Ok(0) if settled && !open.line.is_empty() => settled = false,
+                Ok(0) => break Ok(()),
+                Ok(length) => {
+                    open.offset += length as u64;
+                    if !open.line.ends_with(b"\n") && open.line.len() < RECORD_BYTES {
+                        continue;
+                    }
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break Ok(()),
+                // The kernel overwrote records that we had not read; the next read goes on.
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => continue,
+                Err(error) => return Err(error),
+            }
+            news |= open.take_line(ledger, &self.catalogue);
+            if started.elapsed() > READ_LIMIT {
+                break Err(ErrorKind::TimedOut.into());
+            }
+        };
+        self.open = Some(open);
+        ending.map(|()| news)
+    }
+}
+
+impl Open {
+    fn new(path: &Path) -> io::Result<Self> {
+        let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
+        let reader = BufReader::with_capacity(RECORD_BYTES, file);
+        Ok(Self { reader, offset: 0, line: Vec::new(), parser: Parser::default() })
+    }
+
+    fn take_line(&mut self, ledger: &mut Ledger, catalogue: &Catalogue) -> bool {
+        let text = String::from_utf8_lossy(&self.line);
+        let record = Record::parse(text.trim_end()).filter(|record| record.from_kernel);
+        let news = record.is_some_and(|record| {
+            self.parser
+                .parse(record.text)
+                .is_some_and(|line| ledger.record(record.sequence, line, catalogue))
+        });
+        self.line.clear();
+        news
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, io::Write};
+
+    use super::*;
+
+    #[test]
+    fn follows_a_file_through_half_lines_and_truncation() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("kmsg");
+        let (mut follower, mut ledger) =
+            (Follower::new(path.clone(), Catalogue::default()), Ledger::default());
+        assert_eq!(follower.catch_up(&mut ledger), Err(LogError::Absent(path.clone())));
+        let mut file = File::create(&path).unwrap();
+        let mut after = |text: &str| {
+            file.write_all(text.as_bytes()).unwrap();
+            follower.catch_up(&mut ledger).unwrap()
+        };
+        assert!(!after("6,1,1,-;hello\n SUBSYSTEM=pci\n"));
+        assert!(!after("4,2,2,-;NVRM: Xid (PCI:0000:18:00): 10"));
+        assert!(after("9, timeout\n"));
+        fs::write(&path, "4,3,3,-;NVRM: Xid (PCI:0000:18:00): 79, lost").unwrap();
+        assert_eq!(follower.catch_up(&mut ledger), Ok(true));
+        assert_eq!(
+            ledger.faults.iter().map(|fault| fault.error.code).collect::<Vec<_>>(),
+            [109, 79]
+        );
+    }
+}

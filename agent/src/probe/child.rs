@@ -1,0 +1,93 @@
+//! The probe process: a request on stdin, and one JSON message on each line of stdout.
+
+use std::{
+    io::{self, Write},
+    thread,
+};
+
+use lattice_common::snapshot::{Readings, section};
+use nix::sys::{prctl, signal::Signal};
+
+use super::{Machine, Message, Part, Request};
+use crate::{
+    gpu::nvml,
+    host::{
+        driver::{Library, Module},
+        infiniband, os, pci, systemd,
+    },
+};
+
+/// Bounds the threads that a confused driver can make us start.
+const MAX_GPUS: u32 = 128;
+
+pub(crate) fn run() -> io::Result<()> {
+    prctl::set_pdeathsig(Signal::SIGKILL)?;
+    let request: &Request = &serde_json::from_reader(io::stdin().lock())?;
+    thread::scope(|scope| {
+        for &part in &request.parts {
+            scope.spawn(move || {
+                match part {
+                    Part::Files => read_files(request),
+                    Part::Sysctls => {
+                        send(&Message::Readings(os::read_sysctls(&request.host, &request.wanted)));
+                    }
+                    Part::Units => read_units(request),
+                    Part::Nvml => read_gpus(request),
+                }
+                send(&Message::Done(part));
+            });
+        }
+    });
+    Ok(())
+}
+
+fn send(message: &Message) {
+    // On a line of its own, whatever the library may have printed. If the agent is gone, so are we.
+    if let Ok(line) = serde_json::to_string(message) {
+        let _ = writeln!(io::stdout().lock(), "\n{line}");
+    }
+}
+
+fn read_files(Request { host, wanted, .. }: &Request) {
+    let machine =
+        Machine { uptime: host.uptime(), bus: pci::scan(host), module: Module::read(host) };
+    let mut readings = os::read_files(host, wanted);
+    let driver_loaded =
+        readings.get(section::OS_KMOD, "nvidia").is_some() || machine.module.version().is_some();
+    match &machine.bus {
+        Some(bus) => readings.insert(section::GPU_HARDWARE, bus.readings(driver_loaded)),
+        None => readings.insert_gap(section::GPU_HARDWARE, "the host has no /sys/bus/pci/devices"),
+    }
+    send(&Message::Machine(machine));
+    send(&Message::Readings(readings));
+    let mut ports = Readings::default();
+    ports.insert(section::INFINIBAND, infiniband::read(host));
+    send(&Message::Readings(ports));
+}
+
+fn read_units(request: &Request) {
+    if let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        send(&Message::Readings(runtime.block_on(systemd::read(&request.host, &request.wanted))));
+    }
+}
+
+fn read_gpus(request: &Request) {
+    let library = Library::find(&request.host, request.library.as_deref());
+    let path = library.path.clone();
+    send(&Message::Library(library));
+    match path.map(|path| nvml::start(&path)) {
+        None => {}
+        Some(Err(error)) => send(&Message::Started(Err(error))),
+        Some(Ok((library, system))) => {
+            let (library, count) = (&library, system.count.min(MAX_GPUS));
+            send(&Message::Started(Ok(system)));
+            thread::scope(|scope| {
+                for index in 0..count {
+                    scope.spawn(move || {
+                        send(&Message::Gpu(Box::new(nvml::read_gpu(library, index))));
+                    });
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! One pass over the node: gather the rules, probe, read the kernel log, judge.
+
+use std::{path::Path, time::Duration};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use lattice_common::{
+    api::{Clearance, NodeReportStatus, Telemetry},
+    recipe::RecipeFile,
+    snapshot::{kubernetes, section},
+    text::with_causes,
+    verdict::{self, Check, Judgement, Verdict},
+};
+
+use crate::{
+    cluster::Orders,
+    health::{self, Finding, GpuState},
+    host::Host,
+    kernel_log::{Catalogue, Follower, LogError},
+    maintenance,
+    probe::{Prober, Wanted},
+    recovery::{Pass, Recovery},
+    rules::Rules,
+    state::{Memory, StateDir, StateError},
+};
+
+pub(crate) struct Validator {
+    host: Host,
+    prober: Prober,
+    catalogue: Catalogue,
+    follower: Option<Follower>,
+    file: Option<RecipeFile>,
+    memory: Memory,
+    state: Option<StateDir>,
+    /// `None` for a single run, which has no history to go by.
+    good_checks_needed: Option<u32>,
+}
+
+/// The result of one pass.
+#[derive(Debug, Clone)]
+pub(crate) struct Assessment {
+    pub(crate) report: NodeReportStatus,
+    pub(crate) gpus: Vec<GpuState>,
+    pub(crate) notes: Vec<String>,
+    /// When the result changes by itself, because an override expires.
+    pub(crate) expires: Option<Timestamp>,
+    pub(crate) taken: Timestamp,
+    pub(crate) took: Duration,
+}
+
+impl Validator {
+    pub(crate) fn new(
+        host: Host,
+        prober: Prober,
+        catalogue: Catalogue,
+        file: Option<RecipeFile>,
+    ) -> Self {
+        Self {
+            host,
+            prober,
+            catalogue,
+            follower: None,
+            file,
+            memory: Memory::default(),
+            state: None,
+            good_checks_needed: None,
+        }
+    }
+
+    pub(crate) fn remember_in(&mut self, folder: &Path) -> Result<&StateDir, StateError> {
+        let (state, memory) = StateDir::open(folder)?;
+        self.memory = memory;
+        Ok(self.state.insert(state))
+    }
+
+    pub(crate) fn recover_after(&mut self, good_checks: u32) {
+        self.good_checks_needed = Some(good_checks);
+    }
+
+    /// Reads what is new in the kernel log. Returns whether that may change the verdict.
+    pub(crate) async fn follow_log(&mut self) -> Result<bool, LogError> {
+        let rebooted = self.memory.enter_boot(&self.host.boot_id());
+        let follower = self.follower.take().filter(|_| !rebooted);
+        let mut follower = follower
+            .unwrap_or_else(|| Follower::new(self.host.path("dev/kmsg"), self.catalogue.clone()));
+        let mut ledger = self.memory.ledger.clone();
+        let reading =
+            tokio::task::spawn_blocking(move || (follower.catch_up(&mut ledger), follower, ledger));
+        let (news, follower, ledger) =
+            reading.await.map_err(|error| LogError::Unreadable(error.to_string()))?;
+        (self.follower, self.memory.ledger) = (Some(follower), ledger);
+        news.map(|news| news || rebooted)
+    }
+
+    /// `orders` is absent when there is no cluster to obey.
+    pub(crate) async fn assess(&mut self, orders: Option<&Orders>, scheduled: bool) -> Assessment {
+        let (taken, started) = (Timestamp::now(), std::time::Instant::now());
+        let node = orders.and_then(|orders| orders.node.as_ref());
+        let rules = self.rules(orders, taken);
+        let wanted = Wanted::named(
+            rules.readings().chain(orders.into_iter().flat_map(|orders| &orders.readings)),
+        );
+        let pause = node.and_then(|node| {
+            maintenance::reason(node.labels(), &mut self.memory.maintenance_since, taken)
+        });
+        let mut observation = self.prober.observe(wanted, pause).await;
+        observation.readings.merge(kubernetes_readings(orders));
+
+        let log_error = self.follow_log().await.err();
+        let clearances = [
+            node.and_then(|node| Clearance::from_annotations(node.annotations())),
+            self.state.as_ref().and_then(StateDir::clearance),
+        ];
+        for clearance in clearances
+            .into_iter()
+            .flatten()
+            .filter(|clearance| clearance.boot_id == self.memory.boot_id)
+        {
+            self.memory.ledger.clear_through(clearance.through);
+        }
+        self.memory.inventory.learn(&observation);
+        let mut health = health::assess(&health::Evidence {
+            observation: &observation,
+            inventory: &self.memory.inventory,
+            ledger: &self.memory.ledger,
+            log_error: log_error.as_ref(),
+            catalogue: &self.catalogue,
+        });
+
+        let mut checks = rules.judge(&observation.readings);
+        checks.append(&mut health.checks);
+        let overridden = rules.waive(&mut checks);
+        let awaited = orders.and_then(Orders::awaited);
+        // Checks made without the cluster's word say nothing about a recovery.
+        if let Some(needed) = self.good_checks_needed.filter(|_| awaited.is_none()) {
+            let pass = Pass { checks: &checks, rules: &rules.identity(), overridden, scheduled };
+            checks.extend(Recovery::advance(&mut self.memory.recovery, &pass, needed));
+        }
+        checks.extend(
+            rules.problems.iter().cloned().chain(awaited.map(|what| self.cluster_unheard(&what))),
+        );
+        health.gpus.iter_mut().for_each(|gpu| gpu.settle(&checks));
+        if let Some(Err(error)) = self.state.as_mut().map(|state| state.save(&self.memory)) {
+            tracing::warn!(error = with_causes(&error), "faults may not survive a restart");
+        }
+
+        let count = |gpus: usize| u32::try_from(gpus).unwrap_or(u32::MAX);
+        let report = NodeReportStatus {
+            verdict: Verdict::of(&checks),
+            message: verdict::reason(&checks),
+            boot_id: self.memory.boot_id.clone(),
+            agent_version: env!("CARGO_PKG_VERSION").to_owned(),
+            expected_gpus: count(health.gpus.len()).max(rules.least_gpus()),
+            healthy_gpus: count(health.gpus.iter().filter(|gpu| gpu.report.healthy).count()),
+            gpus: health.gpus.iter().map(|gpu| gpu.report.clone()).collect(),
+            last_fault_sequence: self
+                .memory
+                .ledger
+                .faults
+                .iter()
+                .map(|fault| fault.last_sequence)
+                .max(),
+            recipes: rules.revisions.clone(),
+            readings: observation.readings,
+            checks,
+            ..NodeReportStatus::default()
+        };
+        Assessment {
+            report,
+            gpus: health.gpus,
+            notes: rules.notes(),
+            expires: rules.expiry(),
+            taken,
+            took: started.elapsed(),
+        }
+    }
+
+    fn rules(&mut self, orders: Option<&Orders>, now: Timestamp) -> Rules {
+        let mut rules = Rules::default();
+        let node = orders.and_then(|orders| orders.node.as_ref());
+        if let Some(file) = &self.file {
+            rules.add_file(file, node);
+        }
+        if let Some(node) = node {
+            rules.add_override(node, now);
+            if let Some(recipes) = orders.and_then(|orders| orders.recipes.as_ref()) {
+                rules.add_cluster_recipes(recipes.values(), node, &mut self.memory.recipes);
+            }
+        }
+        rules
+    }
+
+    fn cluster_unheard(&self, awaited: &str) -> Check {
+        let finding = Finding::unknown(
+            "cluster",
+            "the cluster's NodeRecipes are known",
+            format!("waiting for {awaited}"),
+        );
+        // Nothing is published meanwhile, so a recipe that was given can stand by itself.
+        let finding = if self.file.is_some() { finding.warning() } else { finding };
+        finding.remedy(
+            "Check that the API server can be reached and Lattice's CRDs are installed.",
+            "its answer",
+        )
+    }
+}
+
+fn kubernetes_readings(orders: Option<&Orders>) -> lattice_common::snapshot::Readings {
+    let mut readings = lattice_common::snapshot::Readings::default();
+    let server = orders.and_then(|orders| orders.server.clone());
+    let node = orders.and_then(|orders| orders.node.as_ref()).map(kubernetes::node);
+    for (name, values) in [(section::K8S_SERVER, server), (section::K8S_NODE, node)] {
+        match values {
+            Some(values) => readings.insert(name, values),
+            None if orders.is_some() => {
+                readings.insert_gap(name, "the API server has not answered");
+            }
+            None => readings.insert_gap(name, "no cluster was asked; give --node-name"),
+        }
+    }
+    readings
+}
+
+impl Assessment {
+    pub(crate) fn judgement(&self) -> Judgement {
+        Judgement::new(self.report.checks.clone(), Vec::new(), self.notes.clone())
+    }
+
+    pub(crate) fn telemetry(&self) -> Telemetry {
+        let loads = || self.gpus.iter().map(|gpu| &gpu.load);
+        let (sum, count) = loads()
+            .filter_map(|load| load.utilization_percent)
+            .fold((0, 0), |(sum, n), p| (sum + p.min(100), n + 1));
+        Telemetry {
+            utilization: u32::checked_div(sum, count),
+            memory_used_mib: loads()
+                .filter_map(|load| load.memory_used_bytes)
+                .map(|bytes| bytes >> 20)
+                .reduce(u64::saturating_add),
+            temperature: loads().filter_map(|load| load.celsius).max(),
+        }
+    }
+}

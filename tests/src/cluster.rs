@@ -1,0 +1,217 @@
+//! A blocking client for the lab's API server. Objects are plain JSON, as a user sees them.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+    sync::LazyLock,
+};
+
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use serde_json::{Value, json};
+use tokio::runtime::{Builder, Handle};
+
+use crate::{Finished, binaries, build::isolated, program, run, run_with_input, until};
+
+pub(crate) static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
+    let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+    let handle = runtime.handle().clone();
+    std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
+    handle
+});
+
+#[derive(Clone)]
+pub struct Cluster {
+    kubeconfig: PathBuf,
+    pub(crate) client: Client,
+}
+
+/// `plural/name` for cluster-wide objects and `namespace/plural/name` for others; the name is optional.
+fn url(object: &str) -> String {
+    const GROUPS: [(&str, &str); 10] = [
+        (
+            "apis/lattice.dev/v1alpha1",
+            "noderecipes nodereports driftwatches latticejobs latticeservices latticeclusters",
+        ),
+        ("apis/batch/v1", "jobs"),
+        ("apis/batch.volcano.sh/v1alpha1", "volcano.jobs"),
+        ("apis/apps/v1", "deployments daemonsets"),
+        ("apis/autoscaling/v2", "horizontalpodautoscalers"),
+        ("apis/coordination.k8s.io/v1", "leases"),
+        ("apis/networking.k8s.io/v1", "networkpolicies"),
+        ("apis/cilium.io/v2", "ciliumnetworkpolicies"),
+        ("apis/kueue.x-k8s.io/v1beta2", "workloads"),
+        ("api/v1", "nodes pods events configmaps services serviceaccounts persistentvolumeclaims"),
+    ];
+    let group = |part: &str| {
+        let plural = part.split('?').next()?;
+        GROUPS
+            .iter()
+            .find(|(_, plurals)| plurals.split(' ').any(|known| known == plural))
+            .map(|(group, _)| group)
+    };
+    let parts: Vec<_> = object.split('/').collect();
+    let path = match (group(parts[0]), parts.get(1).and_then(|part| group(part))) {
+        _ if object.starts_with('/') => object.to_owned(),
+        (Some(group), _) => format!("/{group}/{object}"),
+        (None, Some(group)) => format!("/{group}/namespaces/{object}"),
+        (None, None) => panic!("the lab does not know the resource in {object}"),
+    };
+    path.replace("/volcano.jobs", "/jobs")
+}
+
+impl Cluster {
+    pub fn connect(kubeconfig: &Path) -> Self {
+        let client = RUNTIME.block_on(async {
+            let file = Kubeconfig::read_from(kubeconfig).unwrap();
+            let mut config =
+                Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
+            (config.proxy_url, config.default_retry) = (None, false);
+            Client::try_from(config).unwrap()
+        });
+        Self { kubeconfig: kubeconfig.to_owned(), client }
+    }
+
+    pub fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    pub fn request(
+        &self,
+        method: &str,
+        object: &str,
+        body: Option<&Value>,
+    ) -> Result<Value, kube::Error> {
+        let content =
+            if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let request = axum::http::Request::builder()
+            .method(method)
+            .uri(url(object))
+            .header("content-type", content);
+        let request =
+            request.body(body.map(Value::to_string).unwrap_or_default().into_bytes()).unwrap();
+        let text = RUNTIME.block_on(self.client.request_text(request))?;
+        Ok(serde_json::from_str(&text).unwrap_or(Value::String(text)))
+    }
+
+    /// Null if it does not exist.
+    #[track_caller]
+    pub fn get(&self, object: &str) -> Value {
+        match self.request("GET", object, None) {
+            Err(kube::Error::Api(status)) if status.code == 404 => Value::Null,
+            other => other.unwrap(),
+        }
+    }
+
+    #[track_caller]
+    pub fn list(&self, objects: &str) -> Vec<Value> {
+        self.get(objects)["items"].as_array().cloned().unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn patch(&self, object: &str, patch: &Value) {
+        self.request("PATCH", object, Some(patch)).unwrap();
+    }
+
+    #[track_caller]
+    pub fn delete(&self, object: &str) {
+        self.request("DELETE", object, Some(&json!({"propagationPolicy": "Background"}))).unwrap();
+    }
+
+    /// Waits until the field at a JSON `pointer` equals `expected`, and returns the object.
+    #[track_caller]
+    pub fn await_field(&self, object: &str, pointer: &str, expected: impl Into<Value>) -> Value {
+        let expected = expected.into();
+        let what = format!("{object} to have {pointer} = {expected}");
+        self.await_object(object, &what, |found| {
+            found.pointer(pointer).unwrap_or(&Value::Null) == &expected
+        })
+    }
+
+    /// Waits until the object's `status.message` holds `text`.
+    #[track_caller]
+    pub fn await_message(&self, object: &str, text: &str) -> Value {
+        let what = format!("{object} to say {text:?}");
+        self.await_object(object, &what, |found| {
+            found["status"]["message"].as_str().is_some_and(|m| m.contains(text))
+        })
+    }
+
+    #[track_caller]
+    pub fn await_object(&self, object: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        struct Shown(Value);
+        impl std::fmt::Debug for Shown {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                let shown = self.0.get("status").unwrap_or(&self.0).to_string();
+                f.write_str(&lattice_common::text::shortened(&shown, 2500))
+            }
+        }
+        until(what, || Shown(self.get(object)), |found| holds(&found.0)).0
+    }
+
+    /// Waits for an Event about the object of this name, and returns its message.
+    #[track_caller]
+    pub fn await_event(&self, about: &str, reason: &str) -> String {
+        let events = format!("events?fieldSelector=involvedObject.name={about},reason={reason}");
+        let found = until(
+            &format!("a {reason} Event on {about}"),
+            || self.list(&events),
+            |found| !found.is_empty(),
+        );
+        found[0]["message"].as_str().unwrap().to_owned()
+    }
+
+    pub fn kubectl(&self, arguments: &str, input: &str) -> Finished {
+        let mut kubectl = isolated(&binaries::path("kubectl"));
+        kubectl
+            .env("KUBECONFIG", &self.kubeconfig)
+            .env("KUBECACHEDIR", self.kubeconfig.with_extension("cache"));
+        run_with_input(kubectl.args(arguments.split_whitespace()), input)
+    }
+
+    /// With strict validation, as kubectl does by default.
+    pub fn try_apply(&self, yaml: &str) -> Finished {
+        self.kubectl("apply --server-side --force-conflicts -f -", yaml)
+    }
+
+    #[track_caller]
+    pub fn apply(&self, yaml: &str) {
+        self.try_apply(yaml).success();
+    }
+
+    /// One of our binaries, pointed at this cluster.
+    pub fn program(&self, name: &str) -> Command {
+        let mut command = program(name);
+        command.env("KUBECONFIG", &self.kubeconfig);
+        command
+    }
+
+    pub fn lattice(&self, arguments: &str) -> Finished {
+        run(self.program("lattice").args(arguments.split_whitespace()))
+    }
+
+    /// Applies CRDs, and waits until their resources can be used.
+    pub fn install_crds(&self, yaml: &str) {
+        self.apply(yaml);
+        let established = |crd: &Value| {
+            let mut conditions = crd["status"]["conditions"].as_array().into_iter().flatten();
+            conditions.any(|condition| {
+                condition["type"] == "Established" && condition["status"] == "True"
+            })
+        };
+        crate::eventually("the CRDs", || {
+            self.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions")
+                .iter()
+                .all(established)
+        });
+    }
+
+    /// The CRDs and the controller's namespace.
+    pub fn install_lattice(&self) {
+        let namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: lattice-system}}";
+        self.install_crds(&format!("{}\n---\n{namespace}", self.lattice("crds").success()));
+        self.await_field("default/serviceaccounts/default", "/metadata/name", "default");
+    }
+}

@@ -1,0 +1,194 @@
+//! A control plane with Lattice installed, and the things that tests do to it.
+
+use std::{cell::Cell, ops::Deref, path::PathBuf};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::task::JoinHandle;
+
+use crate::{
+    Cluster, Process, SimulatedHost, cluster::RUNTIME, control_plane::ControlPlane, kubelet,
+    scratch_folder, until,
+};
+
+pub struct Lab {
+    cluster: Cluster,
+    kubelet: JoinHandle<()>,
+    control_plane: ControlPlane,
+    started: Cell<u32>,
+    // Last, so that the processes are gone before their files.
+    folder: TempDir,
+}
+
+impl Deref for Lab {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        self.kubelet.abort();
+    }
+}
+
+impl Lab {
+    pub fn start() -> Self {
+        let folder = scratch_folder();
+        let (control_plane, cluster) = ControlPlane::start(folder.path());
+        cluster.install_lattice();
+        let kubelet = RUNTIME.spawn(kubelet::run(cluster.client.clone()));
+        Self { cluster, kubelet, control_plane, started: 0.into(), folder }
+    }
+
+    pub fn stop_api_server(&mut self) {
+        self.control_plane.stop_api_server();
+    }
+
+    pub fn start_api_server(&mut self) {
+        self.control_plane.start_api_server(&self.cluster);
+    }
+
+    /// A file of the lab's own.
+    pub fn file(&self, name: &str, content: &str) -> PathBuf {
+        let path = self.folder.path().join(name);
+        std::fs::write(&path, content).unwrap();
+        path
+    }
+
+    fn log_file(&self, name: &str) -> PathBuf {
+        self.started.set(self.started.get() + 1);
+        self.folder.path().join(format!("{name}-{}.log", self.started.get()))
+    }
+
+    pub fn start_controller(&self, arguments: &str) -> Process {
+        let mut command = self.program("lattice-controller");
+        command.args(
+            format!("--metrics-port 0 --metrics-address 127.0.0.1 {arguments}").split_whitespace(),
+        );
+        Process::start(command, &self.log_file("controller"))
+    }
+
+    pub fn start_agent(&self, host: &SimulatedHost, arguments: &str) -> Process {
+        let interval = if arguments.contains("--interval") { "" } else { "--interval 1s" };
+        let mut command = host.agent(&format!(
+            "node-validate --node-name {} --state-dir state --metrics-port 0 --metrics-address 127.0.0.1 {interval} {arguments}",
+            host.name()
+        ));
+        command.env("KUBECONFIG", self.kubeconfig());
+        Process::start(command, &self.log_file(host.name()))
+    }
+
+    /// Registers a Node for a new eight-GPU machine, as its kubelet and NVIDIA's plugins would.
+    pub fn add_node(&self, name: &str) -> SimulatedHost {
+        let host = SimulatedHost::new(name, 8);
+        let resources = json!({"cpu": "96", "memory": "1Ti", "pods": "110", "nvidia.com/gpu": host.gpu_count().to_string()});
+        let node = json!({
+            "metadata": {"name": name, "labels": {
+                "kubernetes.io/hostname": name, "pool": "h100", "nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"}},
+            "status": {
+                "capacity": resources, "allocatable": resources,
+                "conditions": [{"type": "Ready", "status": "True"}],
+                "nodeInfo": {"bootID": host.boot_id(), "kubeletVersion": "v1.34.3", "containerRuntimeVersion": "containerd://2.1.4"},
+            },
+        });
+        self.request("POST", "nodes", Some(&node)).unwrap();
+        // This replaces the not-ready taint that every new Node gets.
+        self.patch(
+            &format!("nodes/{name}"),
+            &json!({"spec": {"taints": [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]}}),
+        );
+        host
+    }
+
+    /// Nodes `gpu-1` to `gpu-N`, each with its agent, all compliant.
+    pub fn add_fleet(&self, size: usize) -> (Vec<SimulatedHost>, Vec<Process>) {
+        let hosts: Vec<_> =
+            (1..=size).map(|number| self.add_node(&format!("gpu-{number}"))).collect();
+        let agents = hosts.iter().map(|host| self.start_agent(host, "")).collect();
+        for host in &hosts {
+            self.await_label(host.name(), true);
+        }
+        (hosts, agents)
+    }
+
+    pub fn reboot(&self, host: &SimulatedHost) {
+        host.reboot();
+        self.patch(
+            &format!("nodes/{}/status", host.name()),
+            &json!({"status": {"nodeInfo": {"bootID": host.boot_id()}}}),
+        );
+    }
+
+    #[track_caller]
+    pub fn await_label(&self, node: &str, compliant: bool) {
+        self.await_field(
+            &format!("nodes/{node}"),
+            "/metadata/labels/aicr.nvidia.com~1recipe-compliant",
+            compliant.to_string(),
+        );
+    }
+
+    /// Lets jobs run: the lab has no mesh, so it must allow plain traffic, and one queue takes all.
+    pub fn open_for_jobs(&self) {
+        self.apply(
+            "
+apiVersion: lattice.dev/v1alpha1
+kind: LatticeCluster
+metadata: {name: lab}
+spec: {compliance: {allowUnencryptedTraffic: true}}
+---
+{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: nvidia}, handler: nvidia}",
+        );
+        self.set_policy("queues: [{name: default, borrow: true}]");
+    }
+
+    pub fn set_policy(&self, policy: &str) {
+        let metadata = json!({"name": "lattice-queues", "namespace": "lattice-system"});
+        self.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"policy.yaml": policy}}).to_string());
+    }
+
+    /// The job's pods, in namespace `default`, once exactly `count` of them run.
+    #[track_caller]
+    pub fn await_running(&self, job: &str, count: usize) -> Vec<Value> {
+        let pods = format!(
+            "default/pods?labelSelector=lattice.dev%2Fjob={job}&fieldSelector=status.phase=Running"
+        );
+        let running = || {
+            self.list(&pods)
+                .into_iter()
+                .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null())
+                .collect::<Vec<_>>()
+        };
+        let mut found = Vec::new();
+        let progress = || {
+            found = running();
+            (found.len(), self.get(&format!("default/latticejobs/{job}"))["status"].to_string())
+        };
+        until(&format!("{count} running pods of {job}"), progress, |(found, _)| *found == count);
+        found
+    }
+
+    /// As if the pod's containers had exited.
+    pub fn end_pod(&self, pod: &Value, exit_code: i32) {
+        self.patch(
+            &format!("{}/status", pod_path(pod)),
+            &json!({"status": kubelet::ended(pod, exit_code)}),
+        );
+    }
+
+    /// While set, deleting the pod does not finish.
+    pub fn linger(&self, pod: &Value, lingers: bool) {
+        self.patch(
+            &pod_path(pod),
+            &json!({"metadata": {"annotations": {kubelet::LINGER: lingers.then_some("true")}}}),
+        );
+    }
+}
+
+fn pod_path(pod: &Value) -> String {
+    let field = |name: &str| pod["metadata"][name].as_str().unwrap();
+    format!("{}/pods/{}", field("namespace"), field("name"))
+}
