@@ -15,7 +15,7 @@ use lattice_common::{
 use crate::{
     cluster::Orders,
     health::{self, Finding, GpuState},
-    host::Host,
+    host::{Host, device_plugin},
     kernel_log::{Catalogue, Follower, LogError},
     maintenance,
     probe::{Prober, Wanted},
@@ -126,6 +126,13 @@ impl Validator {
             log_error: log_error.as_ref(),
             catalogue: &self.catalogue,
         });
+
+        for fault in health.checks.iter_mut().filter(|check| check.fatal) {
+            fault.held_by = fault
+                .gpu
+                .as_ref()
+                .and_then(|gpu| device_plugin::holders(&self.host, gpu.uuid.as_ref()?));
+        }
 
         let mut checks = rules.judge(&observation.readings);
         checks.append(&mut health.checks);

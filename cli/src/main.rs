@@ -1,1 +1,86 @@
-fn main() {}
+//! `lattice`: submitting work, and asking about the fleet. Its previews call the controller's own decisions.
+
+mod delete;
+mod diff;
+mod fleet;
+mod get;
+mod logs;
+mod node;
+mod render;
+mod submit;
+mod target;
+mod why;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use lattice_common::{
+    api,
+    output::{self, Outcome, exit_code},
+};
+use target::Target;
+
+/// A GPU platform for Kubernetes: no GPU-hour on a node that is not proven right.
+#[derive(Debug, Parser)]
+#[command(name = "lattice", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// Submits a LatticeJob
+    Train(Box<submit::Train>),
+    /// Creates or updates a LatticeService
+    Serve(Box<submit::Serve>),
+    /// Lists jobs, services, GPUs, nodes or queues
+    Get(get::Options),
+    /// Says why a job or a service is not running
+    Why(target::Named),
+    /// Prints the logs of a job or a service
+    Logs(logs::Options),
+    /// Deletes a job or a service. Its volumes stay
+    Delete(target::Named),
+    /// Compares a recipe with a snapshot or the live fleet, or two snapshots
+    Diff(diff::Options),
+    /// Prints the objects that jobs and services compile to, with no cluster
+    Render(render::Options),
+    /// Overrides a node's checks for a while, or clears its logged faults
+    #[command(subcommand)]
+    Node(node::Command),
+    /// Prints the CustomResourceDefinitions
+    Crds,
+    /// Prints a shell's completion script
+    #[command(alias = "completion")]
+    Completions { shell: clap_complete::Shell },
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    exit_code(runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(arguments))))
+}
+
+async fn run(Arguments { command, target }: Arguments) -> anyhow::Result<Outcome> {
+    match command {
+        Command::Train(options) => return options.run(&target).await,
+        Command::Diff(options) => return diff::run(options, &target).await,
+        Command::Serve(options) => options.run(&target).await?,
+        Command::Get(options) => get::run(options, target).await?,
+        Command::Why(named) => why::run(&named, &target).await?,
+        Command::Logs(options) => logs::run(&options, &target).await?,
+        Command::Delete(named) => delete::run(&named, &target).await?,
+        Command::Render(options) => render::run(&options, &target).await?,
+        Command::Node(command) => node::run(command, &target).await?,
+        Command::Crds => target.print_objects(&api::crds())?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "lattice", &mut script);
+            output::print(&String::from_utf8(script)?)?;
+        }
+    }
+    Ok(Outcome::Done)
+}

@@ -8,6 +8,7 @@ pub mod document;
 pub mod duration;
 pub mod metrics;
 pub mod output;
+pub mod quantity;
 pub mod recipe;
 pub mod snapshot;
 pub mod source;

@@ -81,6 +81,9 @@ pub struct Check {
     /// The GPU is lost or needs an immediate reset, so work on it cannot go on.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub fatal: bool,
+    /// For a fatal fault: the UIDs of the pods that may hold the GPU. Absent when that is not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_by: Option<Vec<String>>,
 }
 
 /// Enough to find a GPU in the machine and to send it back.

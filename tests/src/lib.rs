@@ -27,4 +27,4 @@ pub use host::{GOOD_DRIVER, OLD_DRIVER, SimulatedHost};
 pub use lab::Lab;
 pub use nvml_sim::Behaviour;
 pub use process::{Finished, Process, run, run_with_input};
-pub use wait::{eventually, until};
+pub use wait::{await_interrupt, eventually, until, unwind_on_interrupt};

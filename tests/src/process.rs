@@ -47,7 +47,12 @@ pub struct Process {
 impl Process {
     pub fn start(mut command: Command, log: &Path) -> Self {
         let file = File::create(log).unwrap();
-        command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file);
+        // In a group of its own, Ctrl-C reaches only us, and we stop things in order.
+        command
+            .process_group(0)
+            .stdin(Stdio::null())
+            .stdout(file.try_clone().unwrap())
+            .stderr(file);
         let (shown, (reply, answer)) =
             (format!("{}", command.get_program().display()), mpsc::channel());
         STARTER.send((command, reply)).unwrap();

@@ -2,6 +2,7 @@
 
 use std::{
     fmt::Debug,
+    sync::atomic::{AtomicBool, Ordering},
     time::{Duration, Instant},
 };
 
@@ -18,11 +19,43 @@ pub fn until<T: Debug>(what: &str, mut read: impl FnMut() -> T, holds: impl Fn(&
             return value;
         }
         assert!(started.elapsed() < LIMIT, "gave up waiting for {what}; last saw {value:?}");
-        std::thread::sleep(PERIOD);
+        pause();
     }
 }
 
 #[track_caller]
 pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
     until(what, holds, |holds| *holds);
+}
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// Sleeps, unless Ctrl-C has been pressed.
+fn pause() {
+    if INTERRUPTED.load(Ordering::Relaxed) {
+        std::panic::resume_unwind(Box::new("interrupted"));
+    }
+    std::thread::sleep(PERIOD);
+}
+
+pub fn await_interrupt() {
+    while !INTERRUPTED.load(Ordering::Relaxed) {
+        std::thread::sleep(PERIOD);
+    }
+}
+
+/// Runs `body` so that Ctrl-C or SIGTERM unwinds it, which stops its processes and removes their files.
+pub fn unwind_on_interrupt(body: impl FnOnce() + std::panic::UnwindSafe) {
+    let runtime = &*crate::cluster::RUNTIME;
+    let stop = {
+        let _inside = runtime.enter();
+        lattice_common::daemon::stop_signal().unwrap()
+    };
+    runtime.spawn(async {
+        stop.await;
+        INTERRUPTED.store(true, Ordering::Relaxed);
+    });
+    if std::panic::catch_unwind(body).is_err() {
+        std::process::exit(if INTERRUPTED.load(Ordering::Relaxed) { 130 } else { 1 });
+    }
 }

@@ -1,21 +1,45 @@
 //! The resources of `lattice.dev/v1alpha1`. These types are the source of the CRDs.
 
+mod cluster;
 mod condition;
+mod container;
 mod drift_watch;
+mod gpu;
+mod job;
+mod model_cache;
 pub mod names;
+mod network;
 mod node_controls;
 mod node_recipe;
 mod node_report;
+mod rules;
+mod service;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
+pub use cluster::*;
 pub use condition::*;
+pub use container::*;
 pub use drift_watch::*;
+pub use gpu::*;
+pub use job::*;
+pub use model_cache::*;
+pub use network::*;
 pub use node_controls::*;
 pub use node_recipe::*;
 pub use node_report::*;
+pub use service::*;
+
+pub const API_VERSION: &str = "lattice.dev/v1alpha1";
 
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![DriftWatch::crd(), NodeRecipe::crd(), NodeReport::crd()]
+    vec![
+        DriftWatch::crd(),
+        LatticeCluster::crd(),
+        LatticeJob::crd(),
+        LatticeService::crd(),
+        NodeRecipe::crd(),
+        NodeReport::crd(),
+    ]
 }

@@ -16,3 +16,24 @@ pub const TELEMETRY_ANNOTATION: &str = "lattice.dev/telemetry";
 pub const READINGS_CONFIG_MAP: &str = "lattice-readings";
 /// Its key: one reading's name on each line.
 pub const READINGS_KEY: &str = "names";
+
+/// On every pod of a job, and on its other children.
+pub const JOB_LABEL: &str = "lattice.dev/job";
+/// On every pod of a service, and on its other children.
+pub const SERVICE_LABEL: &str = "lattice.dev/service";
+/// On everything that the controller creates.
+pub const MANAGED_BY_LABEL: (&str, &str) = ("app.kubernetes.io/managed-by", "lattice");
+/// On a job's child Job and pods: which attempt they are.
+pub const ATTEMPT_ANNOTATION: &str = "lattice.dev/attempt";
+
+/// On a LatticeJob: its queue, ahead of `spec.queueName`.
+pub const QUEUE_ANNOTATION: &str = "lattice.dev/queue";
+/// On a LatticeJob: an RFC 3339 time before which it is not to be preempted.
+pub const CHECKPOINT_ANNOTATION: &str = "lattice.dev/checkpoint-until";
+
+/// The queue policy, in the controller's namespace.
+pub const QUEUES_CONFIG_MAP: &str = "lattice-queues";
+pub const QUEUES_KEY: &str = "policy.yaml";
+/// What tenants may read about queues and waiting, in the controller's namespace.
+pub const SUMMARY_CONFIG_MAP: &str = "lattice-summary";
+pub const SUMMARY_KEY: &str = "summary.json";

@@ -1,1 +1,29 @@
-fn main() {}
+//! `cargo lab`: the demo, and the benchmarks that need a cluster.
+#![allow(clippy::unwrap_used, reason = "a lab that cannot go on should stop, and say where")]
+
+mod bench;
+mod demo;
+
+use clap::Parser;
+
+/// A real Kubernetes control plane on loopback, with simulated GPU nodes.
+#[derive(Debug, Parser)]
+#[command(name = "cargo lab")]
+enum Command {
+    /// Shows a gang waiting for a bad node, and starting when it is mended
+    Demo {
+        /// Leave the lab up until Ctrl-C
+        #[arg(long)]
+        keep: bool,
+    },
+    /// Measures admission latency and memory. Use `cargo run --release --bin lab -- bench`
+    Bench,
+}
+
+fn main() {
+    let command = Command::parse();
+    lattice_lab::unwind_on_interrupt(|| match command {
+        Command::Demo { keep } => demo::run(keep),
+        Command::Bench => bench::run(),
+    });
+}

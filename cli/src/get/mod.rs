@@ -1,0 +1,98 @@
+//! `lattice get`.
+
+mod gpus;
+mod nodes;
+mod workloads;
+
+use lattice_common::{output::Table, quantity::decimal};
+
+use crate::target::Target;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    #[command(subcommand)]
+    what: What,
+    /// The same as --context
+    #[arg(long, global = true, value_name = "NAME")]
+    cluster: Option<String>,
+    /// Jobs and services of every namespace
+    #[arg(long, short = 'A', global = true)]
+    all_namespaces: bool,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum What {
+    /// Jobs, and why those that wait do
+    #[command(alias = "job")]
+    Jobs { name: Option<String> },
+    /// Services, and where they answer
+    #[command(alias = "service")]
+    Services { name: Option<String> },
+    /// What is allocated of each node's GPUs, and how busy they are
+    #[command(alias = "gpu")]
+    Gpus {
+        /// Adds DCGM's view from this Prometheus
+        #[arg(long, value_name = "URL")]
+        prometheus: Option<reqwest::Url>,
+    },
+    /// Each GPU node's verdict; with a name, all its checks
+    #[command(alias = "node")]
+    Nodes { name: Option<String> },
+    /// What each queue holds and waits for
+    #[command(alias = "queue")]
+    Queues,
+}
+
+pub(crate) async fn run(
+    Options { what, cluster, all_namespaces }: Options,
+    mut target: Target,
+) -> anyhow::Result<()> {
+    target.connection.context = cluster.or(target.connection.context);
+    let client = target.client().await?;
+    let namespace = (!all_namespaces).then(|| target.namespace(&client));
+    match what {
+        What::Jobs { name } => {
+            workloads::jobs(&client, namespace, name.as_deref(), target.output).await
+        }
+        What::Services { name } => {
+            workloads::services(&client, namespace, name.as_deref(), target.output).await
+        }
+        What::Gpus { prometheus } => gpus::run(&client, prometheus.as_ref(), target.output).await,
+        What::Nodes { name } => nodes::run(&client, name.as_deref(), target.output).await,
+        What::Queues => queues(&client, &target).await,
+    }
+}
+
+async fn queues(client: &kube::Client, target: &Target) -> anyhow::Result<()> {
+    let summary = target.summary(client).await?;
+    if let Some(problem) = summary.problem {
+        anyhow::bail!(problem);
+    }
+    let mut table = Table::new([
+        "NAME",
+        "USED",
+        "GUARANTEE",
+        "MAX",
+        "WEIGHT",
+        "BORROW",
+        "ADMITTED",
+        "WAITING",
+        "WAITING GPUS",
+    ]);
+    for queue in &summary.queues {
+        table.row([
+            queue.name.clone(),
+            decimal(queue.used),
+            decimal(queue.guarantee.into()),
+            if queue.cap == 0 { String::new() } else { decimal(queue.cap.into()) },
+            queue.weight.to_string(),
+            queue.borrow.to_string(),
+            queue.admitted.to_string(),
+            queue.waiting.to_string(),
+            decimal(queue.wanted),
+        ]);
+    }
+    Ok(target
+        .output
+        .print_with(&serde_json::json!({"items": summary.queues}), || table.to_string())?)
+}

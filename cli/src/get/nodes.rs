@@ -1,0 +1,99 @@
+//! `get nodes`.
+
+use anyhow::ensure;
+use kube::Client;
+use lattice_common::{
+    output::{Format, Table, Tabular},
+    snapshot::section,
+    text::shortened,
+    verdict::{Check, Judgement, Verdict},
+};
+use lattice_controller::{
+    drift::{odd_ones_out, odd_ones_table},
+    fleet::{Member, Standing},
+};
+use serde::Serialize;
+
+use crate::fleet::Fleet;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row<'a> {
+    name: &'a str,
+    verdict: Verdict,
+    message: &'a str,
+    healthy_gpus: Option<u32>,
+    expected_gpus: Option<u32>,
+    model: Option<&'a str>,
+    driver: Option<&'a str>,
+    kernel: Option<&'a str>,
+    checks: &'a [Check],
+}
+
+impl<'a> Row<'a> {
+    /// A report that no longer holds is not shown.
+    fn of((member, standing): &(Member<'a>, &'a Standing)) -> Self {
+        let report = member.report.filter(|_| standing.is_heard());
+        let reading = |name, key| report?.readings.get(name, key);
+        Self {
+            name: member.name(),
+            verdict: standing.verdict,
+            message: &standing.reason,
+            healthy_gpus: report.map(|report| report.healthy_gpus),
+            expected_gpus: report.map(|report| report.expected_gpus),
+            model: reading(section::GPU_SMI, "gpu.model"),
+            driver: reading(section::GPU_SMI, "driver"),
+            kernel: reading(section::OS_SYSCTL, "/proc/sys/kernel/osrelease"),
+            checks: report.map_or(&[], |report| &report.checks),
+        }
+    }
+}
+
+pub(super) async fn run(client: &Client, name: Option<&str>, format: Format) -> anyhow::Result<()> {
+    let fleet = Fleet::read(client).await?;
+    let nodes = fleet.gpu_nodes();
+    let is_wanted = |node: &str| name.is_none_or(|name| name == node);
+    let rows: Vec<_> = nodes.iter().map(Row::of).filter(|row| is_wanted(row.name)).collect();
+    ensure!(
+        name.is_none() || !rows.is_empty(),
+        "{} is not a GPU node of this cluster",
+        name.unwrap_or_default()
+    );
+    let mut odd_ones = odd_ones_out(&nodes);
+    odd_ones.retain(|odd| odd.nodes.iter().any(|node| is_wanted(node)));
+
+    let mut table = Table::new(["NAME", "VERDICT", "GPUS", "MODEL", "DRIVER", "KERNEL", "REASON"]);
+    for row in &rows {
+        let gpus = row
+            .healthy_gpus
+            .zip(row.expected_gpus)
+            .map(|(healthy, expected)| format!("{healthy}/{expected}"))
+            .unwrap_or_default();
+        let [model, driver, kernel] =
+            [row.model, row.driver, row.kernel].map(Option::unwrap_or_default);
+        table.row([
+            row.name,
+            &row.verdict.to_string(),
+            &gpus,
+            model,
+            driver,
+            kernel,
+            &shortened(row.message, 200),
+        ]);
+    }
+    let detail = rows.first().filter(|row| name.is_some() && !row.checks.is_empty());
+    let detail = detail.map(|row| {
+        Judgement {
+            verdict: row.verdict,
+            ..Judgement::new(row.checks.to_vec(), Vec::new(), Vec::new())
+        }
+        .table()
+    });
+    let parts: Vec<_> = [Some(table.to_string()), odd_ones_table(&odd_ones), detail]
+        .into_iter()
+        .flatten()
+        .collect();
+    Ok(format.print_with(&serde_json::json!({"items": rows, "oddOnesOut": odd_ones}), || {
+        parts.join("\n\n")
+    })?)
+}

@@ -1,0 +1,109 @@
+//! `get jobs` and `get services`.
+
+use std::fmt::Debug;
+
+use anyhow::{Context, ensure};
+use jiff::Timestamp;
+use kube::{Api, Client, Resource, ResourceExt, api::ListParams, core::NamespaceResourceScope};
+use lattice_common::{
+    api::{JobPhase, LatticeJob, LatticeService},
+    cluster::for_each_match,
+    duration::{between, brief},
+    output::{Format, Table},
+    text::shortened,
+};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::target::list_of;
+
+pub(super) async fn jobs(
+    client: &Client,
+    namespace: Option<&str>,
+    name: Option<&str>,
+    format: Format,
+) -> anyhow::Result<()> {
+    let row = |job: &LatticeJob| {
+        let (status, now) = (job.status.clone().unwrap_or_default(), Timestamp::now());
+        let ran = status
+            .start_time
+            .map(|start| brief(between(start.0, status.completion_time.map_or(now, |end| end.0))));
+        let is_well = matches!(status.phase, JobPhase::Running | JobPhase::Succeeded);
+        let columns = vec![
+            format!("{}/{}", status.active + status.succeeded, job.spec.workers),
+            job.spec.gpu.as_ref().map(ToString::to_string).unwrap_or_default(),
+            status.phase.to_string(),
+            ran.unwrap_or_default(),
+        ];
+        (columns, if is_well { String::new() } else { status.message })
+    };
+    show(client, namespace, name, format, &["WORKERS", "GPU", "PHASE", "DURATION"], row).await
+}
+
+pub(super) async fn services(
+    client: &Client,
+    namespace: Option<&str>,
+    name: Option<&str>,
+    format: Format,
+) -> anyhow::Result<()> {
+    let row = |service: &LatticeService| {
+        let status = service.status.clone().unwrap_or_default();
+        let gpu = service.spec.gpu.as_ref().map(ToString::to_string).unwrap_or_default();
+        let ready = format!("{}/{}", status.ready_replicas, status.replicas);
+        (
+            vec![ready, gpu, status.phase.to_string(), status.address.unwrap_or_default()],
+            status.message,
+        )
+    };
+    show(client, namespace, name, format, &["READY", "GPU", "PHASE", "ADDRESS"], row).await
+}
+
+/// With no namespace, all of them. `row` gives the cells under `header`, and the message.
+async fn show<K>(
+    client: &Client,
+    namespace: Option<&str>,
+    name: Option<&str>,
+    format: Format,
+    header: &[&str],
+    row: impl Fn(&K) -> (Vec<String>, String),
+) -> anyhow::Result<()>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+        + Clone
+        + Serialize
+        + DeserializeOwned
+        + Debug,
+{
+    let api = namespace.map_or_else(
+        || Api::<K>::all(client.clone()),
+        |namespace| Api::namespaced(client.clone(), namespace),
+    );
+    let params = name.map_or_else(ListParams::default, |name| {
+        ListParams::default().fields(&format!("metadata.name={name}"))
+    });
+    let mut all = Vec::new();
+    for_each_match(&api, params, |object| all.push(object))
+        .await
+        .with_context(|| format!("cannot list {}s", K::kind(&())))?;
+    ensure!(
+        name.is_none() || !all.is_empty(),
+        "{} {} was not found",
+        K::kind(&()),
+        name.unwrap_or_default()
+    );
+    let leading = namespace.is_none().then_some("NAMESPACE").into_iter().chain(["NAME"]);
+    let mut table = Table::new(leading.chain(header.iter().copied()).chain(["AGE", "MESSAGE"]));
+    for object in &mut all {
+        object.meta_mut().managed_fields = None;
+        let ((cells, message), age) = (
+            row(object),
+            object.creation_timestamp().map(|time| brief(between(time.0, Timestamp::now()))),
+        );
+        let leading = object
+            .namespace()
+            .filter(|_| namespace.is_none())
+            .into_iter()
+            .chain([object.name_any()]);
+        table.row(leading.chain(cells).chain([age.unwrap_or_default(), shortened(&message, 120)]));
+    }
+    Ok(format.print_with(&list_of(&all), || table.to_string())?)
+}

@@ -1,0 +1,143 @@
+use std::pin::pin;
+
+use anyhow::{Context, bail};
+use futures::StreamExt;
+use kube::{
+    Api,
+    api::PostParams,
+    runtime::watcher::{Config, Event},
+};
+use lattice_common::{
+    api::{JobPhase, JobStorage, JobVolume, LatticeJob, LatticeJobSpec},
+    cluster::{self, call},
+    output::Outcome,
+    quantity::Quantity,
+};
+use lattice_controller::compile::job;
+
+use super::{Shared, print_resource};
+use crate::target::Target;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Train {
+    #[command(flatten)]
+    shared: Shared,
+    /// Pods that start together
+    #[arg(long, default_value_t = 1)]
+    workers: u32,
+    /// Workers that must succeed [default: all]
+    #[arg(long)]
+    completions: Option<u32>,
+    /// Restarts of the gang after a worker fails
+    #[arg(long, default_value_t = 3, value_name = "N")]
+    backoff_limit: u32,
+    /// The longest that it may run, such as 48h
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<String>,
+    /// Makes a volume at /output, which outlives the job
+    #[arg(long, value_name = "SIZE")]
+    output_size: Option<Quantity>,
+    #[arg(long, value_name = "CLASS", requires = "output_size")]
+    output_class: Option<String>,
+    /// An existing claim to mount read-only at /data
+    #[arg(long, value_name = "CLAIM")]
+    dataset: Option<String>,
+    #[arg(long, value_name = "NAME")]
+    queue: Option<String>,
+    #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
+    priority: i32,
+    /// Let jobs of higher priority stop it; it then goes back to the queue
+    #[arg(long)]
+    preemptible: bool,
+    /// Wait for its end, and exit with status 1 if it fails
+    #[arg(long, conflicts_with = "dry_run")]
+    wait: bool,
+}
+
+impl Train {
+    fn job(&self, namespace: Option<&str>) -> LatticeJob {
+        let at = |path: &str| JobVolume { mount_path: path.to_owned(), ..JobVolume::default() };
+        let storage = JobStorage {
+            output: self.output_size.as_ref().map(|size| JobVolume {
+                size: Some(size.clone()),
+                storage_class: self.output_class.clone(),
+                ..at("/output")
+            }),
+            dataset: self
+                .dataset
+                .as_ref()
+                .map(|claim| JobVolume { claim_name: Some(claim.clone()), ..at("/data") }),
+        };
+        let shared = &self.shared;
+        let mut job = LatticeJob::new(
+            &shared.name,
+            LatticeJobSpec {
+                containers: shared.containers("trainer"),
+                gpu: shared.gpu(),
+                workers: self.workers,
+                completions: self.completions,
+                backoff_limit: self.backoff_limit,
+                timeout: self.timeout.clone(),
+                storage: (storage != JobStorage::default()).then_some(storage),
+                mesh: shared.no_mesh.then_some(false),
+                queue_name: self.queue.clone(),
+                priority: self.priority,
+                preemptible: self.preemptible,
+                models: shared.models.clone(),
+                image_pull_secrets: shared.pull_secrets(),
+                ..LatticeJobSpec::default()
+            },
+        );
+        job.metadata.namespace = namespace.map(str::to_owned);
+        job
+    }
+
+    pub(crate) async fn run(&self, target: &Target) -> anyhow::Result<Outcome> {
+        let (job, name) = (self.job(target.namespace.as_deref()), &self.shared.name);
+        job::check(&job, &self.shared.willing_cluster())?;
+        if self.shared.dry_run {
+            print_resource(&job, target.output)?;
+            return Ok(Outcome::Done);
+        }
+        let client = target.client().await?;
+        let api = Api::<LatticeJob>::namespaced(client.clone(), target.namespace(&client));
+        let created = match call(api.create(&PostParams::default(), &job)).await {
+            Err(error) if error.is_conflict() => bail!(
+                "job {name} already exists; choose another name, or `lattice delete job {name}`"
+            ),
+            created => created.with_context(|| format!("cannot create job {name}"))?,
+        };
+        target.output.print_with(&created, || format!("latticejob/{name} created"))?;
+        if self.wait { wait(api, name).await } else { Ok(Outcome::Done) }
+    }
+}
+
+async fn wait(api: Api<LatticeJob>, name: &str) -> anyhow::Result<Outcome> {
+    let mut events =
+        pin!(cluster::watch(api, Config::default().fields(&format!("metadata.name={name}"))));
+    let (mut said, mut exists) = (String::new(), false);
+    while let Some(event) = events.next().await {
+        let (line, phase) = match event {
+            Ok(Event::Apply(job) | Event::InitApply(job)) => {
+                exists = true;
+                let Some(status) = job.status else { continue };
+                (format!("{}: {}", status.phase, status.message), Some(status.phase))
+            }
+            Ok(Event::InitDone) if exists => continue,
+            Ok(Event::InitDone | Event::Delete(_)) => break,
+            Ok(Event::Init) => {
+                exists = false;
+                continue;
+            }
+            Err(error) if matches!(error.code(), Some(401 | 403)) => return Err(error.into()),
+            Err(error) => (format!("{error}; still waiting"), None),
+        };
+        if std::mem::replace(&mut said, line.clone()) != line {
+            eprintln!("{line}");
+        }
+        if let Some(phase) = phase.filter(|phase| phase.is_finished()) {
+            return Ok(Outcome::refused_if(phase == JobPhase::Failed));
+        }
+    }
+    bail!("job {name} was deleted before it ended")
+}

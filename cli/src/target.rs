@@ -1,0 +1,105 @@
+//! The options that every command shares, and finding what they point at.
+
+use anyhow::{Context, bail};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, Client};
+use lattice_common::{
+    api::{LatticeJob, LatticeService, names},
+    cluster::{Connection, call},
+    output::{self, Format},
+};
+use lattice_controller::admission::Summary;
+use serde::Serialize;
+
+#[derive(Debug, Clone, clap::Args)]
+pub(crate) struct Target {
+    /// The namespace of jobs and services [default: the context's]
+    #[arg(long, short, global = true, value_name = "NS")]
+    pub(crate) namespace: Option<String>,
+    #[arg(long, short, global = true, default_value = "table", value_name = "FORMAT")]
+    pub(crate) output: Format,
+    /// The controller's namespace
+    #[arg(long, global = true, env = "LATTICE_NAMESPACE", default_value = names::DEFAULT_NAMESPACE, value_name = "NS")]
+    pub(crate) system_namespace: String,
+    #[command(flatten)]
+    pub(crate) connection: Connection,
+}
+
+impl Target {
+    pub(crate) async fn client(&self) -> anyhow::Result<Client> {
+        Ok(self.connection.client().await?)
+    }
+
+    pub(crate) fn namespace<'a>(&'a self, client: &'a Client) -> &'a str {
+        self.namespace.as_deref().unwrap_or(client.default_namespace())
+    }
+
+    /// As YAML documents, or as one JSON list. kubectl applies either.
+    pub(crate) fn print_objects<T: Serialize>(&self, objects: &[T]) -> std::io::Result<()> {
+        match self.output {
+            Format::Json => Format::Json.print_with(&list_of(objects), String::new),
+            _ => output::print(&output::yaml_documents(objects)?),
+        }
+    }
+
+    pub(crate) async fn summary(&self, client: &Client) -> anyhow::Result<Summary> {
+        let (namespace, name) = (&self.system_namespace, names::SUMMARY_CONFIG_MAP);
+        let stored = call(Api::<ConfigMap>::namespaced(client.clone(), namespace).get(name)).await;
+        let stored = stored.with_context(|| {
+            format!(
+                "cannot read {namespace}/{name}, which a controller with native admission writes"
+            )
+        })?;
+        let text = stored.data.unwrap_or_default().remove(names::SUMMARY_KEY).unwrap_or_default();
+        serde_json::from_str(&text).with_context(|| format!("{namespace}/{name} is damaged"))
+    }
+}
+
+pub(crate) fn list_of<T: Serialize>(items: &[T]) -> serde_json::Value {
+    serde_json::json!({"apiVersion": "v1", "kind": "List", "items": items})
+}
+
+/// A workload on the command line.
+#[derive(Debug, clap::Args)]
+pub(crate) struct Named {
+    /// NAME, or its kind and NAME: job NAME, service NAME, job/NAME
+    #[arg(value_name = "NAME", required = true, num_args = 1..=2)]
+    words: Vec<String>,
+}
+
+pub(crate) enum Found {
+    Job(Box<LatticeJob>),
+    Service(Box<LatticeService>),
+}
+
+impl Named {
+    pub(crate) async fn find(&self, client: &Client, namespace: &str) -> anyhow::Result<Found> {
+        let joined = self.words.join("/");
+        let (kind, name) = joined.split_once('/').unwrap_or(("", &joined));
+        let (may_be_job, may_be_service) =
+            match kind.to_lowercase().trim_start_matches("lattice").trim_end_matches('s') {
+                "" => (true, true),
+                "job" | "lj" => (true, false),
+                "service" | "svc" | "lsvc" => (false, true),
+                _ => bail!("`{kind}` is not a kind; expected job or service"),
+            };
+        let (jobs, services) = (
+            Api::namespaced(client.clone(), namespace),
+            Api::namespaced(client.clone(), namespace),
+        );
+        let job = if may_be_job { call(jobs.get_opt(name)).await? } else { None };
+        let service = if may_be_service { call(services.get_opt(name)).await } else { Ok(None) };
+        match (job, service) {
+            (Some(_), Ok(Some(_))) => bail!(
+                "both a job and a service are named {name}; say `job {name}` or `service {name}`"
+            ),
+            (Some(job), _) => Ok(Found::Job(Box::new(job))),
+            (None, service) => {
+                let what = if kind.is_empty() { "job or service" } else { kind };
+                service?.map(|service| Found::Service(Box::new(service))).with_context(|| {
+                    format!("{what} {name} was not found in namespace {namespace}")
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! `lattice why`. It reads the workload and the queues' summary, so one namespace's rights are enough.
+
+use kube::ResourceExt;
+use lattice_common::{
+    api::{JobPhase, LatticeJob},
+    text::counted,
+};
+use serde::Serialize;
+
+use crate::target::{Found, Named, Target};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Answer {
+    name: String,
+    phase: String,
+    message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    queue: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    jobs_ahead: Option<usize>,
+    /// How its last attempt ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    earlier: Option<String>,
+}
+
+pub(crate) async fn run(named: &Named, target: &Target) -> anyhow::Result<()> {
+    let client = target.client().await?;
+    let mut answer = match named.find(&client, target.namespace(&client)).await? {
+        Found::Job(job) => about_job(&job, target, &client).await,
+        Found::Service(service) => {
+            let (name, status) = (service.name_any(), service.status.unwrap_or_default());
+            Answer {
+                name,
+                phase: status.phase.to_string(),
+                message: status.message,
+                queue: None,
+                jobs_ahead: None,
+                earlier: None,
+            }
+        }
+    };
+    if answer.message.is_empty() {
+        answer.message =
+            "the controller has not seen it yet; is lattice-controller running?".into();
+    }
+    Ok(target.output.print_with(&answer, || answer.sentence())?)
+}
+
+async fn about_job(job: &LatticeJob, target: &Target, client: &kube::Client) -> Answer {
+    let status = job.status.clone().unwrap_or_default();
+    let earlier = status.last_ending.map(|ending| ending.message);
+    let mut answer = Answer {
+        name: job.name_any(),
+        phase: status.phase.to_string(),
+        message: status.message,
+        queue: status.queue,
+        jobs_ahead: None,
+        earlier,
+    };
+    if status.admission.is_none()
+        && matches!(status.phase, JobPhase::Queued | JobPhase::Preempted)
+        && status.reason != "Kueue"
+    {
+        match target.summary(client).await {
+            Ok(summary) => {
+                if let Some((ahead, reason)) = summary.about(&job.uid().unwrap_or_default()) {
+                    answer.jobs_ahead = Some(ahead);
+                    answer.message = reason.map_or(answer.message, str::to_owned);
+                }
+            }
+            Err(error) => {
+                eprintln!("note: this is the job's own status, which may be older: {error:#}");
+            }
+        }
+    }
+    answer
+}
+
+impl Answer {
+    fn sentence(&self) -> String {
+        let queue =
+            self.queue.as_ref().map(|queue| format!(" in queue {queue}")).unwrap_or_default();
+        let ahead = match self.jobs_ahead {
+            None => String::new(),
+            Some(0) => "; no job is ahead".to_owned(),
+            Some(1) => "; 1 job is ahead".to_owned(),
+            Some(jobs) => format!("; {} are ahead", counted(jobs, "job")),
+        };
+        let earlier = self.earlier.as_ref().filter(|earlier| !self.message.contains(*earlier));
+        let earlier = earlier.map(|how| format!("\nIts attempt before: {how}")).unwrap_or_default();
+        format!("{} is {}{queue}: {}{ahead}{earlier}", self.name, self.phase, self.message)
+    }
+}

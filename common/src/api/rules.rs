@@ -1,0 +1,40 @@
+//! CRD rules that jobs and services share.
+
+use kube::core::Rule;
+use schemars::Schema;
+use serde_json::{Value, json};
+
+pub(super) fn service_name() -> Rule {
+    Rule::new("self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')")
+        .message("metadata.name must be a Service's name: at most 63 lower-case letters, digits and dashes, starting with a letter")
+}
+
+fn add(schema: &mut Schema, rules: impl IntoIterator<Item = Value>) {
+    let earlier =
+        schema.remove("x-kubernetes-validations").and_then(|found| found.as_array().cloned());
+    schema.insert(
+        "x-kubernetes-validations".into(),
+        earlier.into_iter().flatten().chain(rules).collect(),
+    );
+}
+
+pub(super) fn pod_rules(schema: &mut Schema) {
+    add(
+        schema,
+        [
+            json!({"rule": format!("self.containers.all(name, name.matches('{}'))", super::DNS_LABEL), "fieldPath": ".containers",
+               "message": "a container's name is at most 63 lower-case letters, digits and dashes"}),
+            json!({"rule": "!has(self.gpu) || (has(self.gpu.container) ? self.gpu.container in self.containers : size(self.containers) == 1)",
+               "fieldPath": ".gpu.container", "message": "name the container that gets the GPUs"}),
+        ],
+    );
+}
+
+pub(super) fn duration(schema: &mut Schema) {
+    schema.insert("pattern".into(), crate::duration::PATTERN.into());
+    schema.insert("maxLength".into(), 64.into());
+    add(
+        schema,
+        [json!({"rule": "self.matches('[1-9]')", "message": "a duration must be above zero"})],
+    );
+}

@@ -1,0 +1,158 @@
+//! Why a job waits, in a sentence.
+
+use std::collections::BTreeMap;
+
+use lattice_common::{
+    quantity::decimal,
+    text::{counted, listed, shortened},
+};
+
+use super::{
+    Ledger, Queue, Shape, Wait,
+    room::{MILLI_GPU, Need, Room},
+    shape::Mismatch,
+};
+use crate::compile::gpu::Grant;
+
+const NODES_NAMED: usize = 3;
+
+/// `held` is what the job's queue holds.
+pub fn explain(wait: Wait, shape: &Shape, queue: &Queue, held: i64, ledger: &Ledger<'_>) -> String {
+    let (name, wanted, limit) =
+        (&queue.name, decimal(shape.milli()), decimal(queue.limit().unwrap_or(0)));
+    let setting =
+        if queue.borrow { "its cap, maxGPU" } else { "its guaranteeGPU, as it may not borrow" };
+    match wait {
+        Wait::TooLargeForQueue => format!(
+            "can never fit: it needs {wanted} GPUs, and queue {name} may hold at most {limit} ({setting})"
+        ),
+        Wait::QueueFull => format!(
+            "needs {wanted} GPUs, and queue {name} holds or keeps {} of the {limit} that it may ({setting})",
+            decimal(held)
+        ),
+        Wait::Capacity => capacity(shape, ledger),
+        Wait::Reserved => format!(
+            "has waited long, so room is reserved for it as other jobs end; it {}",
+            capacity(shape, ledger)
+        ),
+        Wait::Victims => {
+            "is waiting for preempted jobs to stop; their GPUs are held for it".to_owned()
+        }
+    }
+}
+
+#[derive(Default)]
+struct Survey<'a> {
+    /// Workers that fit now, and that would on empty nodes.
+    fit_now: u32,
+    fit_ever: u32,
+    most_on_a_node: u32,
+    free_milli: i64,
+    most_free_milli: i64,
+    unfit: Vec<String>,
+    mismatched: BTreeMap<Mismatch<'a>, usize>,
+    /// Nodes with the GPUs free, by the resource that they lack.
+    short: BTreeMap<&'a str, usize>,
+}
+
+fn survey<'a>(shape: &'a Shape, need: &Need, ledger: &'a Ledger<'_>) -> Survey<'a> {
+    let mut survey = Survey::default();
+    let gpu_resource = shape.gpu.resource();
+    for site in &ledger.sites {
+        if let Some(mismatch) = shape.mismatch(site) {
+            *survey.mismatched.entry(mismatch).or_default() += 1;
+            continue;
+        }
+        let fits = |room: &Room| {
+            Some(room.fits(need, shape.workers, &site.total))
+                .filter(|fits| !shape.one_node || *fits == shape.workers)
+                .unwrap_or(0)
+        };
+        survey.fit_ever += fits(&site.total);
+        survey.most_on_a_node = survey.most_on_a_node.max(fits(&site.total));
+        if let Some(why) = &site.unfit {
+            survey.unfit.push(format!("{} {}", site.name, shortened(why, 260)));
+            continue;
+        }
+        survey.fit_now += fits(&site.free);
+        let free = site.free.get(MILLI_GPU).max(0);
+        (survey.free_milli, survey.most_free_milli) =
+            (survey.free_milli + free, survey.most_free_milli.max(free));
+        let mut lacking = shape
+            .requests
+            .iter()
+            .filter(|(name, amount)| site.free.get(ledger.known_resource(name)) < **amount);
+        if lacking.clone().all(|(name, _)| *name != gpu_resource)
+            && let Some((name, _)) = lacking.next()
+        {
+            *survey.short.entry(name).or_default() += 1;
+        }
+    }
+    survey
+}
+
+fn capacity(shape: &Shape, ledger: &Ledger<'_>) -> String {
+    let survey = survey(shape, &ledger.need(shape), ledger);
+    let kind = match (&shape.gpu.grant, shape.model.as_deref().unwrap_or("GPU")) {
+        (Grant::Mig { profile } | Grant::Dra { profile: Some(profile) }, _) => {
+            format!("free {profile} slice")
+        }
+        (_, model) if shape.gpu.milli < shape.gpu.count * 1000 => {
+            format!("free {} of one {model}", decimal(shape.gpu.milli / shape.gpu.count))
+        }
+        (_, model) => format!("free {model}"),
+    };
+    let (each, fit) = (counted(shape.gpu.count, &kind), survey.fit_now.min(shape.workers));
+    let mut text = if survey.most_on_a_node <= 1 {
+        format!(
+            "needs {} with {each}, {fit} {}",
+            counted(shape.workers, "node"),
+            if fit == 1 { "qualifies" } else { "qualify" }
+        )
+    } else {
+        format!(
+            "needs room for {} with {each} each, {fit} {}",
+            counted(shape.workers, "worker"),
+            if fit == 1 { "fits" } else { "fit" }
+        )
+    };
+    let mut causes = Vec::new();
+    if survey.fit_now >= shape.workers {
+        causes.push("that room is kept for jobs ahead of it".to_owned());
+    }
+    causes.extend((!survey.unfit.is_empty()).then(|| listed(&survey.unfit, NODES_NAMED)));
+    causes.extend(
+        survey.short.iter().map(|(resource, nodes)| {
+            format!("too little {resource} on {}", counted(*nodes, "node"))
+        }),
+    );
+    causes.extend(survey.mismatched.iter().map(|(mismatch, nodes)| {
+        let nodes = counted(*nodes, "node");
+        match mismatch {
+            Mismatch::Label(crate::fleet::devices::PRODUCT_LABEL) => {
+                format!("another GPU model on {nodes}")
+            }
+            Mismatch::Label(key) => format!("the label {key} does not match on {nodes}"),
+            Mismatch::SplitGpus => format!("only shared or MIG GPUs on {nodes}"),
+            Mismatch::Taint(key) => format!("the taint {key} is not tolerated on {nodes}"),
+            Mismatch::Volume => format!("its volume cannot be reached from {nodes}"),
+        }
+    }));
+    causes.extend(
+        (shape.one_node && shape.workers > 1)
+            .then(|| "its ReadWriteOnce volume keeps all workers on one node".to_owned()),
+    );
+    causes.push(format!(
+        "{} free, at most {} on any node that is compliant",
+        decimal(survey.free_milli),
+        decimal(survey.most_free_milli)
+    ));
+    text = format!("{text}: {}", causes.join("; "));
+    if survey.fit_ever < shape.workers {
+        text = format!(
+            "{text}. It can never fit this cluster, which when empty has room for {}",
+            counted(survey.fit_ever, "such worker")
+        );
+    }
+    text
+}

@@ -1,0 +1,267 @@
+//! Placing a gang on what is free now.
+//!
+//! For each selection of nodes, those with a free GPU are kept sorted by how much is free. So a
+//! placement looks at few nodes, and takes the fullest, which leaves whole nodes for large gangs.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::{
+    Ledger, Shape,
+    room::{CPU, MEMORY, Need, PODS, Room},
+};
+
+/// A ranking by load looks no further than this.
+const MOST_RANKED: usize = 256;
+
+/// Workers for each site.
+pub(super) type Placement = Vec<(usize, u32)>;
+
+/// A shape, in the ledger's terms.
+pub(super) struct Demand<'a> {
+    pub(super) shape: &'a Shape,
+    pub(super) need: Need,
+    selection: usize,
+    /// Nothing is freed during a pass, so these stay true.
+    no_room: bool,
+    no_single_domain: bool,
+}
+
+struct Selection<'a> {
+    shape: &'a Shape,
+    resource: usize,
+    by_cards: bool,
+    /// By site, filled as needed.
+    allows: Vec<Option<bool>>,
+    /// Free amount, domain and site.
+    open: Option<BTreeSet<(i64, usize, usize)>>,
+}
+
+pub(super) struct Floor<'a> {
+    pub(super) ledger: &'a Ledger<'a>,
+    pub(super) demands: Vec<Demand<'a>>,
+    free: Vec<Room>,
+    /// Zero for a site that is in none.
+    domains: Vec<usize>,
+    selections: Vec<Selection<'a>>,
+    /// Where each site is in the selections' sets.
+    entries: Vec<Vec<(usize, i64)>>,
+    /// The least that any demand needs. A site with less is of no use to anyone.
+    least: [(usize, i64); 3],
+}
+
+impl Selection<'_> {
+    fn allows(&mut self, ledger: &Ledger<'_>, index: usize) -> bool {
+        if self.allows.is_empty() {
+            self.allows.resize(ledger.sites.len(), None);
+        }
+        let site = &ledger.sites[index];
+        *self.allows[index]
+            .get_or_insert_with(|| site.unfit.is_none() && self.shape.mismatch(site).is_none())
+    }
+
+    fn amount(&self, room: &Room) -> i64 {
+        if self.by_cards {
+            room.cards
+                .iter()
+                .filter(|card| card.slots > 0 && card.cores > 0)
+                .map(|card| card.memory.max(0))
+                .sum()
+        } else {
+            room.get(self.resource)
+        }
+    }
+}
+
+impl Demand<'_> {
+    /// How many of `wanted` workers a room takes. A volume can require that it take all or none.
+    pub(super) fn fits(&self, room: &Room, wanted: u32, total: &Room) -> u32 {
+        let fits = room.fits(&self.need, wanted, total);
+        if self.shape.one_node && fits < self.shape.workers { 0 } else { fits }
+    }
+}
+
+impl<'a> Floor<'a> {
+    pub(super) fn new(
+        ledger: &'a Ledger<'a>,
+        shapes: &[&'a Shape],
+        topology_label: Option<&str>,
+    ) -> Self {
+        let (mut selections, mut numbers) = (Vec::new(), HashMap::new());
+        let mut demand = |shape: &&'a Shape| {
+            let need = ledger.need(shape);
+            let selection = *numbers.entry(shape.selection_key).or_insert_with(|| {
+                let resource = ledger.known_resource(&shape.gpu.resource());
+                selections.push(Selection {
+                    shape,
+                    resource,
+                    by_cards: need.cards.is_some(),
+                    allows: Vec::new(),
+                    open: None,
+                });
+                selections.len() - 1
+            });
+            Demand {
+                shape,
+                need,
+                selection,
+                no_room: false,
+                no_single_domain: topology_label.is_none() || shape.workers == 1,
+            }
+        };
+        let demands: Vec<_> = shapes.iter().map(&mut demand).collect();
+        let needed = |demand: &Demand<'_>, resource| {
+            demand
+                .need
+                .amounts
+                .iter()
+                .find(|(found, _)| *found == resource)
+                .map_or(i64::MIN, |(_, amount)| *amount)
+        };
+        let least = [CPU, MEMORY, PODS].map(|resource| {
+            (resource, demands.iter().map(|demand| needed(demand, resource)).min().unwrap_or(0))
+        });
+        let mut domain_numbers = HashMap::new();
+        let domains = ledger.sites.iter().map(|site| {
+            let next = domain_numbers.len() + 1;
+            topology_label
+                .and_then(|label| site.labels.get(label))
+                .map_or(0, |value| *domain_numbers.entry(value).or_insert(next))
+        });
+        Self {
+            domains: domains.collect(),
+            free: ledger.sites.iter().map(|site| site.free.clone()).collect(),
+            entries: vec![Vec::new(); ledger.sites.len()],
+            ledger,
+            demands,
+            selections,
+            least,
+        }
+    }
+
+    pub(super) fn free(&self, site: usize) -> &Room {
+        &self.free[site]
+    }
+
+    pub(super) fn free_amount(&self, demand: usize, site: usize) -> i64 {
+        self.selections[self.demands[demand].selection].amount(&self.free[site])
+    }
+
+    pub(super) fn allows(&mut self, demand: usize, site: usize) -> bool {
+        self.selections[self.demands[demand].selection].allows(self.ledger, site)
+    }
+
+    fn is_usable(&self, site: usize) -> bool {
+        self.least.iter().all(|(resource, least)| self.free[site].get(*resource) >= *least)
+    }
+
+    /// What is taken may be more than is free: that keeps it for whoever is waiting for the rest.
+    pub(super) fn take(&mut self, site: usize, claim: &Room) {
+        self.free[site] -= claim;
+        let (usable, domain) = (self.is_usable(site), self.domains[site]);
+        self.entries[site].retain_mut(|(selection, amount)| {
+            let selection = &mut self.selections[*selection];
+            let left = selection.amount(&self.free[site]);
+            let open = selection.open.get_or_insert_default();
+            open.remove(&(std::mem::replace(amount, left), domain, site));
+            usable && left > 0 && open.insert((left, domain, site))
+        });
+    }
+
+    fn index(&mut self, number: usize) {
+        let mut open = Vec::new();
+        for site in 0..self.free.len() {
+            let amount = self.selections[number].amount(&self.free[site]);
+            if amount > 0
+                && self.is_usable(site)
+                && self.selections[number].allows(self.ledger, site)
+            {
+                open.push((amount, self.domains[site], site));
+                self.entries[site].push((number, amount));
+            }
+        }
+        self.selections[number].open = Some(open.into_iter().collect());
+    }
+
+    /// Places every worker and takes their room, or places none.
+    pub(super) fn place(&mut self, number: usize) -> Option<Placement> {
+        let Demand { selection, no_room: false, no_single_domain, .. } = self.demands[number]
+        else {
+            return None;
+        };
+        if self.selections[selection].open.is_none() {
+            self.index(selection);
+        }
+        let within_domain = if no_single_domain { None } else { self.within_one_domain(number) };
+        self.demands[number].no_single_domain = within_domain.is_none();
+        let placement = within_domain.or_else(|| self.anywhere(number));
+        self.demands[number].no_room = placement.is_none();
+        for (site, workers) in placement.iter().flatten() {
+            let claim = self.free[*site].claim(
+                &self.demands[number].need,
+                *workers,
+                &self.ledger.sites[*site].total,
+            );
+            self.take(*site, &claim);
+        }
+        placement
+    }
+
+    /// Each site that takes a worker, with how many, fullest first.
+    fn candidates(&self, number: usize) -> impl Iterator<Item = (usize, u32)> {
+        let demand = &self.demands[number];
+        let selection = &self.selections[demand.selection];
+        let least = if selection.by_cards { 1 } else { demand.shape.gpu.count };
+        let open = selection.open.iter().flat_map(move |open| open.range((least, 0, 0)..));
+        let fits = |site: usize| {
+            demand.fits(&self.free[site], demand.shape.workers, &self.ledger.sites[site].total)
+        };
+        open.map(move |(_, _, site)| (*site, fits(*site))).filter(|(_, workers)| *workers > 0)
+    }
+
+    fn anywhere(&self, number: usize) -> Option<Placement> {
+        let (shape, mut candidates) = (self.demands[number].shape, self.candidates(number));
+        let mut ranked: Vec<_> =
+            candidates.by_ref().take(if shape.by_load { MOST_RANKED } else { 0 }).collect();
+        // A node with no recent reading is neither preferred nor avoided: it keeps its place.
+        let load = |(site, _): &(usize, u32)| self.ledger.sites[*site].load;
+        let mut measured: Vec<_> =
+            ranked.iter().copied().filter(|candidate| load(candidate).is_some()).collect();
+        measured.sort_by_key(|candidate| load(candidate).map(|percent| percent / 10));
+        ranked
+            .iter_mut()
+            .filter(|candidate| load(candidate).is_some())
+            .zip(measured)
+            .for_each(|(place, candidate)| *place = candidate);
+        fill(ranked.into_iter().chain(candidates), shape.workers)
+    }
+
+    fn within_one_domain(&self, number: usize) -> Option<Placement> {
+        let workers = self.demands[number].shape.workers;
+        let mut found: HashMap<usize, (u32, Placement)> = HashMap::new();
+        for (site, fits) in self.candidates(number).filter(|(site, _)| self.domains[*site] != 0) {
+            let (room, sites) = found.entry(self.domains[site]).or_default();
+            *room += fits;
+            sites.push((site, fits));
+            if *room >= workers {
+                return fill(sites.iter().copied(), workers);
+            }
+        }
+        None
+    }
+}
+
+/// Takes sites in order until every worker has one.
+pub(super) fn fill(
+    candidates: impl Iterator<Item = (usize, u32)>,
+    mut workers: u32,
+) -> Option<Placement> {
+    let mut placement = Vec::new();
+    for (site, fits) in candidates.filter(|(_, fits)| *fits > 0) {
+        placement.push((site, fits.min(workers)));
+        workers -= fits.min(workers);
+        if workers == 0 {
+            return Some(placement);
+        }
+    }
+    None
+}

@@ -1,0 +1,292 @@
+//! What each GPU node has, less what every pod on it holds and what admitted jobs are about to.
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, HashMap},
+};
+
+use k8s_openapi::api::core::v1::Taint;
+use kube::ResourceExt;
+
+use super::{
+    Shape,
+    room::{Card, CardNeed, MILLI_GPU, Need, Room},
+};
+use crate::{
+    compile::gpu::Grant,
+    fleet::{
+        Member,
+        devices::{self, DraClaim, DraDevice},
+        pods::PodFacts,
+    },
+};
+
+/// One node, as admission sees it.
+#[derive(Debug, Clone)]
+pub struct Site<'a> {
+    pub name: &'a str,
+    /// With what DRA says about its GPUs, where no label does.
+    pub labels: Cow<'a, BTreeMap<String, String>>,
+    /// Why it takes no new work.
+    pub unfit: Option<String>,
+    /// Mean use of its GPUs, in percent, if that is recent.
+    pub load: Option<u32>,
+    pub(super) taints: &'a [Taint],
+    pub(super) total: Room,
+    pub(super) free: Room,
+    /// Held by jobs that are stopping.
+    pub(super) leaving: Room,
+    /// Held by pods that no amount of waiting removes: services, and other tools'.
+    pub(super) lasting: Room,
+    card_ids: Vec<String>,
+    /// Some plugin versions register cards in MiB while advertising memory in larger units.
+    card_scale: i64,
+}
+
+/// What one attempt holds on each site.
+pub(super) type Holding = Vec<(usize, Room)>;
+
+#[derive(Debug, Clone)]
+pub struct Ledger<'a> {
+    pub sites: Vec<Site<'a>>,
+    by_name: HashMap<&'a str, usize>,
+    resources: HashMap<String, usize>,
+    /// Each DRA device's site and resource.
+    dra: HashMap<&'a str, (usize, &'a str)>,
+    holdings: HashMap<&'a str, Holding>,
+}
+
+impl Default for Ledger<'_> {
+    fn default() -> Self {
+        let resources =
+            ["cpu", "memory", "pods", ""].map(str::to_owned).into_iter().zip(0..).collect();
+        Self {
+            sites: Vec::new(),
+            by_name: HashMap::new(),
+            resources,
+            dra: HashMap::new(),
+            holdings: HashMap::new(),
+        }
+    }
+}
+
+impl Site<'_> {
+    /// In thousandths of a card.
+    pub fn total_gpus(&self) -> i64 {
+        self.total.get(MILLI_GPU)
+    }
+
+    pub fn used_gpus(&self) -> i64 {
+        self.total_gpus() - self.free.get(MILLI_GPU)
+    }
+
+    /// More is promised than it has, so a pod that is still unbound may never fit.
+    pub fn is_overdrawn(&self) -> bool {
+        self.free.is_overdrawn()
+    }
+}
+
+impl<'a> Ledger<'a> {
+    fn resource(&mut self, name: &str) -> usize {
+        let next = self.resources.len();
+        self.resources
+            .get(name)
+            .copied()
+            .unwrap_or_else(|| *self.resources.entry(name.to_owned()).or_insert(next))
+    }
+
+    /// A resource that no node has gets a number that no room has.
+    pub(super) fn known_resource(&self, name: &str) -> usize {
+        self.resources.get(name).copied().unwrap_or(self.resources.len())
+    }
+
+    pub fn site(&self, name: &str) -> Option<&Site<'a>> {
+        self.by_name.get(name).map(|index| &self.sites[*index])
+    }
+
+    pub fn add_node(
+        &mut self,
+        member: Member<'a>,
+        unfit: Option<String>,
+        load: Option<u32>,
+        dra: &[&'a DraDevice],
+    ) {
+        let (index, node) = (self.sites.len(), member.node);
+        let mut labels = Cow::Borrowed(node.labels());
+        let mut amounts = devices::allocatable(node);
+        let newest = dra.iter().map(|device| device.pool_generation).max();
+        for device in dra.iter().filter(|device| Some(device.pool_generation) == newest) {
+            *amounts.entry(device.resource.clone()).or_default() += 1;
+            self.dra.insert(&device.id, (index, &device.resource));
+            let memory = device
+                .memory_mib
+                .filter(|_| device.resource == devices::DRA_WHOLE)
+                .map(|mib| mib.to_string());
+            for (key, value) in
+                [(devices::PRODUCT_LABEL, device.product.clone()), (devices::MEMORY_LABEL, memory)]
+            {
+                labels.to_mut().extend(value.map(|value| (key.to_owned(), value)));
+            }
+        }
+        let (cards, unfit) = match devices::shared_cards(node) {
+            Ok(cards) => (cards, unfit),
+            Err(why) => (Vec::new(), unfit.or(Some(why))),
+        };
+        // The device plugin can be slow to notice that a GPU is gone.
+        let healthy = member
+            .report
+            .filter(|_| unfit.is_none())
+            .map(|report| i64::from(report.healthy_gpus) * 1000);
+        let mut total = Room::default();
+        for (name, amount) in &amounts {
+            let unit = devices::unit_milli(name, &labels);
+            let amount = healthy
+                .filter(|_| unit > 0)
+                .map_or(*amount, |healthy| (healthy / unit).min(*amount));
+            total.add(self.resource(name), amount);
+            total.add(MILLI_GPU, amount.saturating_mul(unit));
+        }
+        let registered: i64 = cards.iter().map(|card| card.memory).sum();
+        let advertised = amounts.get(devices::VGPU_MEMORY).copied().filter(|units| *units > 0);
+        let card_scale = advertised.map_or(1, |units| ((registered + units / 2) / units).max(1));
+        for card in &cards {
+            total.cards.push(Card {
+                memory: card.memory / card_scale,
+                cores: 100,
+                slots: card.slots,
+            });
+            total.add(MILLI_GPU, 1000);
+        }
+        self.by_name.insert(member.name(), index);
+        self.sites.push(Site {
+            name: member.name(),
+            taints: node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default(),
+            free: total.clone(),
+            leaving: Room::default(),
+            lasting: Room::default(),
+            card_ids: cards.into_iter().map(|card| card.uuid).collect(),
+            labels,
+            unfit,
+            load,
+            total,
+            card_scale,
+        });
+    }
+
+    /// Counts a bound pod, and the DRA `claims` that are reserved for it.
+    pub fn add_pod(&mut self, pod: &'a PodFacts, claims: &[&DraClaim]) {
+        let site = pod.node.as_deref().and_then(|name| self.by_name.get(name)).copied();
+        let Some(index) = site.filter(|_| !pod.has_ended()) else { return };
+        let mut held = Room::default();
+        held.add(super::room::PODS, 1);
+        for (name, amount) in &pod.requests {
+            held.add(self.resource(name), *amount);
+            held.add(
+                MILLI_GPU,
+                amount.saturating_mul(devices::unit_milli(name, &self.sites[index].labels)),
+            );
+        }
+        held += &self.sites[index].cards_of(pod);
+        for (_, device) in claims.iter().flat_map(|claim| self.dra_devices(claim)) {
+            held += &device;
+        }
+        self.hold(index, held, pod.attempt.as_deref(), pod.deleting.is_some());
+    }
+
+    /// Counts a DRA claim that no counted pod has.
+    pub fn add_claim(&mut self, claim: &DraClaim) {
+        for (index, device) in self.dra_devices(claim) {
+            self.hold(index, device, None, false);
+        }
+    }
+
+    fn dra_devices(&self, claim: &DraClaim) -> Holding {
+        let one = |(index, resource): &(usize, &str)| {
+            let mut room = Room::default();
+            room.add(self.known_resource(resource), 1);
+            room.add(MILLI_GPU, devices::unit_milli(resource, &BTreeMap::new()));
+            (*index, room)
+        };
+        claim.devices.iter().filter_map(|id| self.dra.get(id.as_str())).map(one).collect()
+    }
+
+    /// Keeps room for `workers` of an admitted job that are not bound yet.
+    pub fn add_hold(&mut self, attempt: &'a str, shape: &Shape, node: &str, workers: u32) {
+        if let Some(&index) = self.by_name.get(node) {
+            let site = &self.sites[index];
+            let claim = site.free.claim(&self.need(shape), workers, &site.total);
+            self.hold(index, claim, Some(attempt), false);
+        }
+    }
+
+    /// Marks all that an attempt holds as about to be free.
+    pub fn release_soon(&mut self, attempt: &str) {
+        for (index, held) in self.holdings.remove(attempt).unwrap_or_default() {
+            self.sites[index].leaving += &held;
+        }
+    }
+
+    fn hold(&mut self, index: usize, held: Room, attempt: Option<&'a str>, stopping: bool) {
+        let site = &mut self.sites[index];
+        site.free -= &held;
+        match attempt {
+            Some(_) if stopping => site.leaving += &held,
+            Some(attempt) => self.holdings.entry(attempt).or_default().push((index, held)),
+            None => site.lasting += &held,
+        }
+    }
+
+    pub(super) fn holding(&self, attempt: &str) -> &[(usize, Room)] {
+        self.holdings.get(attempt).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn need(&self, shape: &Shape) -> Need {
+        let amounts = shape.requests.iter().filter(|(_, amount)| **amount > 0);
+        let cards = match shape.gpu.grant {
+            Grant::Hami { memory, cores } => Some(CardNeed {
+                count: shape.gpu.count.try_into().unwrap_or(0),
+                memory,
+                cores: cores.unwrap_or(0),
+            }),
+            _ => None,
+        };
+        Need {
+            amounts: amounts.map(|(name, amount)| (self.known_resource(name), *amount)).collect(),
+            cards,
+            milli: shape.gpu.milli,
+        }
+    }
+}
+
+impl Site<'_> {
+    fn cards_of(&self, pod: &PodFacts) -> Room {
+        let mut held = Room::default();
+        for used in &pod.cards {
+            if let Some(index) = self.card_ids.iter().position(|id| *id == used.uuid) {
+                held.card(index).add(
+                    Card { memory: used.memory / self.card_scale, cores: used.cores, slots: 1 },
+                    1,
+                );
+            }
+        }
+        // Bound a moment ago, and not yet told which cards are its own.
+        if let Some(count) = pod.requests.get(devices::VGPU_NUMBER).filter(|_| pod.cards.is_empty())
+        {
+            let (memory, cores) = (
+                pod.requests.get(devices::VGPU_MEMORY).copied(),
+                pod.requests.get(devices::VGPU_CORES).copied(),
+            );
+            let cards = Some(CardNeed {
+                count: (*count).try_into().unwrap_or(0),
+                memory,
+                cores: cores.unwrap_or(0),
+            });
+            held = self.free.claim(&Need { cards, ..Need::default() }, 1, &self.total);
+        }
+        let share = |(part, whole): (&Card, &Card)| {
+            (part.memory * 1000 / whole.memory.max(1)).max(part.cores * 10)
+        };
+        held.add(MILLI_GPU, held.cards.iter().zip(&self.total.cards).map(share).sum());
+        held
+    }
+}

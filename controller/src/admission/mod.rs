@@ -1,0 +1,26 @@
+//! Which waiting jobs start, where, and at whose expense.
+//!
+//! The `ledger` says what each node has left, and a `shape` what a job needs. The `planner` takes
+//! the jobs in the order that `policy` gives: `fit` places one, `preempt` makes room for one, and
+//! `reserve` keeps room for one that has waited long. `explain` and `summary` say why the rest wait.
+
+mod explain;
+mod fit;
+mod ledger;
+mod planner;
+mod policy;
+mod preempt;
+mod reserve;
+mod room;
+mod shape;
+mod summary;
+
+pub use explain::explain;
+pub use ledger::{Ledger, Site};
+pub use planner::{Admitted, Decision, Input, Memory, Plan, Wait, Waiting, plan};
+pub use policy::{Policy, Queue};
+pub use shape::{Shape, Volume};
+pub use summary::{QueueState, Summary};
+
+#[cfg(test)]
+mod tests;

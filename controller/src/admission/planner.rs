@@ -1,0 +1,244 @@
+//! One pass over the waiting jobs: by priority, then weighted share, then first come.
+
+use std::{
+    cmp::Reverse,
+    collections::{BinaryHeap, HashMap, HashSet},
+};
+
+use jiff::Timestamp;
+use lattice_common::duration::after;
+
+use super::{Ledger, Policy, Shape, fit::Floor, preempt::Preemption, reserve::Reservations};
+
+#[derive(Debug, Clone)]
+pub struct Waiting<'a> {
+    pub uid: &'a str,
+    /// Its place in the policy.
+    pub queue: usize,
+    pub priority: i32,
+    /// Creation time, and a number that orders jobs created in the same second.
+    pub arrival: (i64, u64),
+    pub since: Timestamp,
+    pub shape: &'a Shape,
+    /// Others were preempted for it, so it goes before everyone.
+    pub has_claim: bool,
+}
+
+/// A job that holds capacity.
+#[derive(Debug, Clone)]
+pub struct Admitted<'a> {
+    /// What the ledger knows its pods by.
+    pub attempt: &'a str,
+    /// Absent if its queue has left the policy.
+    pub queue: Option<usize>,
+    pub priority: i32,
+    pub milli: i64,
+    pub since: Timestamp,
+    /// Preemptible, and not writing a checkpoint.
+    pub evictable: bool,
+    pub stopping: bool,
+}
+
+pub struct Input<'a> {
+    pub ledger: &'a Ledger<'a>,
+    pub policy: &'a Policy,
+    pub waiting: &'a [Waiting<'a>],
+    pub admitted: &'a [Admitted<'a>],
+    pub now: Timestamp,
+}
+
+/// What one pass hands to the next. Losing it costs a little time and nothing else.
+#[derive(Debug, Default)]
+pub struct Memory {
+    reserved: HashSet<String>,
+    /// Searches that found nothing, skipped until every other job has had its turn.
+    fruitless: HashSet<Search>,
+}
+
+/// Preemption or reservation, and for which shape, queue and priority.
+type Search = (bool, u64, usize, i32);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Wait {
+    /// It is larger than its queue may ever hold.
+    TooLargeForQueue,
+    QueueFull,
+    Capacity,
+    /// Room is being kept for it as other jobs end.
+    Reserved,
+    /// Room is being kept for it as stopping jobs leave.
+    Victims,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Decision {
+    /// Workers for each of the ledger's sites.
+    Admit(Vec<(usize, u32)>),
+    Wait(Wait),
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// For each waiting job, by its index, in the order in which they were considered.
+    pub decisions: Vec<(usize, Decision)>,
+    /// The index of an admitted job to stop, and of the waiting job that this is for.
+    pub evictions: Vec<(usize, usize)>,
+}
+
+/// What each queue holds, in thousandths of a GPU.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Usage {
+    /// With what is kept for its waiting jobs.
+    pub(super) held: i64,
+    /// The part that stopping jobs hold.
+    pub(super) leaving: i64,
+    /// The part that is only kept.
+    pub(super) kept: i64,
+}
+
+struct Pass<'a, 'm> {
+    input: &'a Input<'a>,
+    floor: Floor<'a>,
+    usage: Vec<Usage>,
+    preemption: Preemption<'a>,
+    reservations: Reservations,
+    /// Searches over the whole fleet that this pass may still make.
+    searches_left: usize,
+    memory: &'m mut Memory,
+    plan: Plan,
+}
+
+pub fn plan(input: &Input<'_>, memory: &mut Memory) -> Plan {
+    let (mut shapes, mut numbers) = (Vec::new(), HashMap::new());
+    let was_reserved = std::mem::take(&mut memory.reserved);
+    let mut lanes = vec![Vec::new(); input.policy.queues.len()];
+    for (index, job) in input.waiting.iter().enumerate() {
+        let demand = *numbers.entry(job.shape.key).or_insert_with(|| {
+            shapes.push(job.shape);
+            shapes.len() - 1
+        });
+        // Otherwise a queue with a smaller share would take what was reserved for it.
+        let rank = (
+            job.has_claim,
+            job.priority,
+            !was_reserved.is_empty() && was_reserved.contains(job.uid),
+        );
+        lanes[job.queue].push((rank, Reverse(job.arrival), index, demand));
+    }
+    let mut pass = Pass::new(input, &shapes, memory);
+    pass.reservations.held_before = was_reserved;
+    let mut heads = BinaryHeap::new();
+    for (queue, lane) in lanes.iter_mut().enumerate() {
+        lane.sort_unstable();
+        heads.extend(lane.pop().map(|(rank, arrival, index, demand)| {
+            (rank, pass.share(queue), arrival, index, demand)
+        }));
+    }
+    while let Some((_, _, _, index, demand)) = heads.pop() {
+        let decision = pass.decide(index, demand);
+        pass.plan.decisions.push((index, decision));
+        let queue = input.waiting[index].queue;
+        heads.extend(lanes[queue].pop().map(|(rank, arrival, index, demand)| {
+            (rank, pass.share(queue), arrival, index, demand)
+        }));
+    }
+    if pass.searches_left > 0 {
+        pass.memory.fruitless.clear();
+    }
+    pass.plan
+}
+
+impl<'a, 'm> Pass<'a, 'm> {
+    fn new(input: &'a Input<'a>, shapes: &[&'a Shape], memory: &'m mut Memory) -> Self {
+        let mut usage = vec![Usage::default(); input.policy.queues.len()];
+        for (queue, job) in input.admitted.iter().filter_map(|job| Some((job.queue?, job))) {
+            usage[queue].held += job.milli;
+            usage[queue].leaving += if job.stopping { job.milli } else { 0 };
+        }
+        Self {
+            floor: Floor::new(input.ledger, shapes, input.policy.topology_label.as_deref()),
+            preemption: Preemption::new(input),
+            reservations: Reservations::default(),
+            // A search can visit every node, so a large fleet spreads them over several passes.
+            searches_left: (10_000 / input.ledger.sites.len().max(1)).max(2),
+            plan: Plan {
+                decisions: Vec::with_capacity(input.waiting.len()),
+                evictions: Vec::new(),
+            },
+            input,
+            usage,
+            memory,
+        }
+    }
+
+    /// A float that is not negative orders as its bits do.
+    fn share(&self, queue: usize) -> Reverse<u64> {
+        let held = f64::from(u32::try_from(self.usage[queue].held).unwrap_or(u32::MAX));
+        Reverse((held / self.input.policy.queues[queue].weight).to_bits())
+    }
+
+    fn decide(&mut self, index: usize, demand: usize) -> Decision {
+        let job = &self.input.waiting[index];
+        let (milli, limit) =
+            (job.shape.milli(), self.input.policy.queues[job.queue].limit().unwrap_or(i64::MAX));
+        if milli > limit {
+            return Decision::Wait(Wait::TooLargeForQueue);
+        }
+        let within_quota = self.usage[job.queue].held + milli <= limit;
+        if within_quota && let Some(placement) = self.floor.place(demand) {
+            self.usage[job.queue].held += milli;
+            return Decision::Admit(placement);
+        }
+        let kept = if self.preempt(index, demand) {
+            Wait::Victims
+        } else if self.reserve(job, demand, within_quota) {
+            Wait::Reserved
+        } else {
+            return Decision::Wait(if within_quota { Wait::Capacity } else { Wait::QueueFull });
+        };
+        self.usage[job.queue].held += milli;
+        self.usage[job.queue].kept += milli;
+        Decision::Wait(kept)
+    }
+
+    /// Runs a search unless it has failed lately, or this pass has made enough of them.
+    fn search(&mut self, key: Search, urgent: bool, run: impl FnOnce(&mut Self) -> bool) -> bool {
+        if !urgent && (self.searches_left == 0 || self.memory.fruitless.contains(&key)) {
+            return false;
+        }
+        self.searches_left = self.searches_left.saturating_sub(usize::from(!urgent));
+        let found = run(self);
+        if !found {
+            self.memory.fruitless.insert(key);
+        }
+        found
+    }
+
+    fn preempt(&mut self, index: usize, demand: usize) -> bool {
+        let job = &self.input.waiting[index];
+        if !job.has_claim && !self.preemption.has_candidates(job, &self.usage) {
+            return false;
+        }
+        self.search((true, job.shape.key, job.queue, job.priority), job.has_claim, |pass| {
+            let victims = pass.preemption.make_room(job, demand, &mut pass.floor, &mut pass.usage);
+            pass.plan.evictions.extend(victims.iter().flatten().map(|victim| (*victim, index)));
+            victims.is_some()
+        })
+    }
+
+    fn reserve(&mut self, job: &Waiting<'_>, demand: usize, within_quota: bool) -> bool {
+        if !self.reservations.is_open_to(job.queue)
+            || after(job.since, self.input.policy.reserve_after) > self.input.now
+        {
+            return false;
+        }
+        let held_before = self.reservations.held_before.contains(job.uid);
+        let reserved = self.search((false, job.shape.key, 0, 0), held_before, |pass| {
+            pass.reservations.reserve(job.queue, demand, within_quota, &mut pass.floor)
+        });
+        if reserved {
+            self.memory.reserved.insert(job.uid.to_owned());
+        }
+        reserved
+    }
+}

@@ -1,0 +1,227 @@
+//! `policy.yaml`: the queues, and which one a job is in.
+
+use std::{collections::HashMap, time::Duration};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use lattice_common::{
+    api::{LatticeJob, names},
+    document::{Document, DocumentError, Strictness},
+    duration::{self, after},
+    text::{closest, listed},
+};
+use serde::{Deserialize, Deserializer};
+
+/// Amounts are in thousandths of a GPU.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Queue {
+    pub name: String,
+    #[serde(default, rename = "guaranteeGPU")]
+    pub guarantee: u32,
+    /// Zero: no cap.
+    #[serde(default, rename = "maxGPU")]
+    pub cap: u32,
+    #[serde(default = "one")]
+    pub weight: f64,
+    #[serde(default)]
+    pub borrow: bool,
+    /// Takes its guarantee back from preemptible borrowers, whatever their priority.
+    #[serde(default)]
+    pub reclaim: bool,
+    /// Empty: all.
+    #[serde(default)]
+    pub namespaces: Vec<String>,
+    #[serde(default)]
+    pub max_priority: Option<i32>,
+}
+
+fn one() -> f64 {
+    1.0
+}
+
+impl Queue {
+    /// The most that it may hold.
+    pub fn limit(&self) -> Option<i64> {
+        let cap = (self.cap > 0).then_some(self.cap);
+        if self.borrow { cap } else { Some(self.guarantee) }.map(i64::from)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Policy {
+    pub queues: Vec<Queue>,
+    pub default_queue: Option<String>,
+    /// How long a job is passed before nodes are reserved for it.
+    #[serde(deserialize_with = "duration")]
+    pub reserve_after: Duration,
+    /// How long its pods may take to be bound before the admission is given back.
+    #[serde(deserialize_with = "duration")]
+    pub bind_timeout: Duration,
+    /// The longest that a checkpoint may put off a preemption.
+    #[serde(deserialize_with = "duration")]
+    pub max_checkpoint_delay: Duration,
+    /// A node label. A gang is kept within one of its values where it can be.
+    pub topology_label: Option<String>,
+    #[serde(skip)]
+    by_name: HashMap<String, usize>,
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    duration::parse(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            queues: Vec::new(),
+            default_queue: None,
+            reserve_after: Duration::from_mins(30),
+            bind_timeout: Duration::from_mins(5),
+            max_checkpoint_delay: Duration::from_mins(15),
+            topology_label: None,
+            by_name: HashMap::new(),
+        }
+    }
+}
+
+impl Policy {
+    pub fn parse(text: &str) -> Result<Self, DocumentError> {
+        let documents = Document::parse_all(names::QUEUES_KEY, text.as_bytes())?;
+        if let Some(second) = documents.get(1) {
+            return Err(second.error("", "the policy is one document"));
+        }
+        let document = &documents[0];
+        let mut policy: Self = document.decode("", Strictness::KnownFields)?;
+        for (index, queue) in policy.queues.iter().enumerate() {
+            let problem = match policy.by_name.insert(queue.name.clone(), index) {
+                _ if queue.name.is_empty() => ("name", "is empty"),
+                Some(_) => ("name", "another queue has this name"),
+                None if queue.weight <= 0.0 => ("weight", "must be above zero"),
+                None if queue.cap > 0 && queue.cap < queue.guarantee => {
+                    ("maxGPU", "is below guaranteeGPU")
+                }
+                None => continue,
+            };
+            return Err(document.error(&format!("queues[{index}].{}", problem.0), problem.1));
+        }
+        if policy.queues.is_empty() {
+            return Err(document.error("queues", "there is no queue"));
+        }
+        if policy.default_queue.as_ref().is_some_and(|name| policy.queue(name).is_none()) {
+            return Err(document.error("defaultQueue", "names no queue"));
+        }
+        Ok(policy)
+    }
+
+    pub fn queue(&self, name: &str) -> Option<usize> {
+        self.by_name.get(name).copied()
+    }
+
+    /// The job's queue, or why it has none. A queue that is named and unknown never falls back.
+    pub fn queue_of(&self, job: &LatticeJob) -> Result<usize, String> {
+        let fixed = job
+            .status
+            .as_ref()
+            .filter(|status| status.attempts > 0)
+            .and_then(|status| status.queue.as_ref());
+        let given =
+            [fixed, job.annotations().get(names::QUEUE_ANNOTATION), job.spec.queue_name.as_ref()];
+        let named = given.into_iter().flatten().find(|name| !name.is_empty());
+        let namespace = job.metadata.namespace.as_deref().unwrap_or_default();
+        let name = named.map_or(namespace, String::as_str);
+        let fallback = || self.queue(self.default_queue.as_ref().filter(|_| named.is_none())?);
+        let Some(index) = self.queue(name).or_else(fallback) else {
+            let all = || self.queues.iter().map(|queue| queue.name.as_str());
+            let hint =
+                closest(name, all().take(100)).map_or_else(|| listed(all(), 5), str::to_owned);
+            return Err(format!(
+                "unknown queue {name}; set spec.queueName to a queue of the policy ({hint})"
+            ));
+        };
+        let Queue { name, namespaces, max_priority, .. } = &self.queues[index];
+        match max_priority.filter(|most| job.spec.priority > *most) {
+            _ if !namespaces.is_empty()
+                && !namespaces.iter().any(|allowed| allowed == namespace) =>
+            {
+                Err(format!("queue {name} is not open to namespace {namespace}"))
+            }
+            Some(most) => Err(format!(
+                "queue {name} allows a priority of at most {most}; lower spec.priority"
+            )),
+            None => Ok(index),
+        }
+    }
+
+    /// Whether the job's checkpoint annotation holds off a preemption that was first put off at `since`.
+    pub fn defers_preemption(&self, job: &LatticeJob, since: Timestamp, now: Timestamp) -> bool {
+        let until = job
+            .annotations()
+            .get(names::CHECKPOINT_ANNOTATION)
+            .and_then(|text| text.trim().parse::<Timestamp>().ok());
+        until.is_some_and(|until| now < until.min(after(since, self.max_checkpoint_delay)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{at, from_json};
+
+    fn job(
+        namespace: &str,
+        annotations: &serde_json::Value,
+        queue: Option<&str>,
+        priority: i32,
+    ) -> LatticeJob {
+        from_json(
+            json!({"metadata": {"namespace": namespace, "annotations": annotations}, "spec": {"containers": {}, "queueName": queue, "priority": priority}}),
+        )
+    }
+
+    #[test]
+    fn the_queue_is_the_annotation_then_the_field_then_the_namespace_then_the_default() {
+        let text = "{defaultQueue: d, queues: [{name: a}, {name: b}, {name: c, namespaces: [c], maxPriority: 5}, {name: d}]}";
+        let policy = Policy::parse(text).unwrap();
+        let queue = |job| {
+            policy.queue_of(&job).map_or_else(|why| why, |index| policy.queues[index].name.clone())
+        };
+        let none = json!({});
+        assert_eq!(queue(job("c", &json!({names::QUEUE_ANNOTATION: "a"}), Some("b"), 0)), "a");
+        assert_eq!(queue(job("c", &none, Some("b"), 0)), "b");
+        assert_eq!(queue(job("c", &none, None, 5)), "c");
+        assert_eq!(queue(job("other", &none, None, 0)), "d");
+        assert!(queue(job("c", &none, Some("typo"), 0)).contains("unknown queue typo"));
+        assert!(queue(job("other", &none, Some("c"), 0)).contains("not open to namespace other"));
+        assert!(queue(job("c", &none, None, 6)).contains("at most 5"));
+    }
+
+    #[test]
+    fn a_bad_policy_names_its_line() {
+        for (text, expected) in [
+            (
+                "queues:\n- name: a\n  maxGpu: 1",
+                "policy.yaml:3: queues[0].maxGpu: unknown field; did you mean `maxGPU`?",
+            ),
+            ("queues:\n- name: a\n- name: a", "policy.yaml:3: queues[1].name"),
+            ("queues:\n- {name: a, guaranteeGPU: -1}", "policy.yaml:2: queues[0].guaranteeGPU"),
+            ("queues: [{name: a}]\nreserveAfter: soon", "policy.yaml:2: reserveAfter"),
+            ("queues: []", "policy.yaml:1: queues: there is no queue"),
+        ] {
+            let error = Policy::parse(text).unwrap_err().to_string();
+            assert!(error.starts_with(expected), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_checkpoint_defers_preemption_only_within_the_policys_bound() {
+        let until = |second| job("a", &json!({names::CHECKPOINT_ANNOTATION: at(second)}), None, 0);
+        let defers =
+            |job: &LatticeJob, now| Policy::default().defers_preemption(job, at(0), at(now));
+        assert_eq!([defers(&until(60), 59), defers(&until(60), 60)], [true, false]);
+        assert_eq!([defers(&until(1 << 32), 899), defers(&until(1 << 32), 900)], [true, false]);
+    }
+}

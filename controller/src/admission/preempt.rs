@@ -1,0 +1,341 @@
+//! Making room for a job by stopping others: tried out first, as few as will do, and none in vain.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+};
+
+use super::{
+    Admitted, Input, Waiting,
+    fit::{Floor, fill},
+    planner::Usage,
+    room::Room,
+};
+
+/// Beyond those that the gang needs, this many ways to make room are compared.
+const MOST_OPTIONS: usize = 64;
+
+pub(super) struct Preemption<'a> {
+    input: &'a Input<'a>,
+    lowest_priority: Option<i32>,
+    /// Evictable jobs on each site, built when first needed.
+    by_site: Vec<Vec<usize>>,
+    /// Victims of this pass. Each one's GPUs are promised once.
+    evicted: Vec<bool>,
+    freed: HashMap<usize, Room>,
+}
+
+/// The fleet as it would be with some victims gone.
+struct Trial<'t, 'a> {
+    of: &'t Preemption<'a>,
+    floor: &'t Floor<'a>,
+    usage: &'t [Usage],
+    job: &'t Waiting<'a>,
+    demand: usize,
+    allowed: &'t [bool],
+    victims: Vec<usize>,
+    taken_from_queue: HashMap<usize, i64>,
+    freed: HashMap<usize, Room>,
+    /// Workers that fit on each site that takes any.
+    fits: BTreeMap<usize, u32>,
+    room_for: u32,
+}
+
+impl<'a> Preemption<'a> {
+    pub(super) fn new(input: &'a Input<'a>) -> Self {
+        let lowest_priority = input
+            .admitted
+            .iter()
+            .filter(|job| job.evictable && !job.stopping)
+            .map(|job| job.priority)
+            .min();
+        Self {
+            input,
+            lowest_priority,
+            by_site: Vec::new(),
+            evicted: vec![false; input.admitted.len()],
+            freed: HashMap::new(),
+        }
+    }
+
+    fn reclaims(&self, job: &Waiting<'_>, usage: &[Usage]) -> bool {
+        let queue = &self.input.policy.queues[job.queue];
+        queue.reclaim && usage[job.queue].held + job.shape.milli() <= i64::from(queue.guarantee)
+    }
+
+    pub(super) fn has_candidates(&self, job: &Waiting<'_>, usage: &[Usage]) -> bool {
+        self.lowest_priority
+            .is_some_and(|lowest| lowest < job.priority || self.reclaims(job, usage))
+    }
+
+    fn index(&mut self) {
+        let Input { ledger, admitted, .. } = self.input;
+        self.by_site = vec![Vec::new(); ledger.sites.len()];
+        for (index, job) in
+            admitted.iter().enumerate().filter(|(_, job)| job.evictable && !job.stopping)
+        {
+            for (site, _) in ledger.holding(job.attempt) {
+                if self.by_site[*site].last() != Some(&index) {
+                    self.by_site[*site].push(index);
+                }
+            }
+        }
+    }
+
+    /// The jobs to stop, which is none if enough are stopping already. Their room is kept for `job`.
+    pub(super) fn make_room(
+        &mut self,
+        job: &Waiting<'a>,
+        demand: usize,
+        floor: &mut Floor<'a>,
+        usage: &mut [Usage],
+    ) -> Option<Vec<usize>> {
+        if self.by_site.is_empty() {
+            self.index();
+        }
+        let allowed: Vec<_> =
+            (0..self.by_site.len()).map(|site| floor.allows(demand, site)).collect();
+        let mut trial = Trial {
+            of: self,
+            floor,
+            usage,
+            job,
+            demand,
+            allowed: &allowed,
+            victims: Vec::new(),
+            taken_from_queue: HashMap::new(),
+            freed: HashMap::new(),
+            fits: BTreeMap::new(),
+            room_for: 0,
+        };
+        (0..allowed.len()).for_each(|site| trial.refit(site));
+        if !trial.search() {
+            return None;
+        }
+        // The victims' own sites first: what is free elsewhere stays open to others.
+        let (near, far): (Vec<_>, Vec<_>) = trial
+            .fits
+            .iter()
+            .map(|(site, fits)| (*site, *fits))
+            .partition(|(site, _)| trial.freed.contains_key(site));
+        let placement = fill(near.into_iter().chain(far), job.shape.workers)?;
+        let claim = |(site, workers): (usize, u32)| {
+            (
+                site,
+                trial.room(site).claim(
+                    &floor.demands[demand].need,
+                    workers,
+                    &floor.ledger.sites[site].total,
+                ),
+            )
+        };
+        let claims: Vec<_> = placement.into_iter().map(claim).collect();
+        let Trial { victims, freed, .. } = trial;
+        for (site, claim) in claims {
+            floor.take(site, &claim);
+        }
+        for (site, room) in freed {
+            *self.freed.entry(site).or_default() += &room;
+        }
+        for &victim in &victims {
+            self.evicted[victim] = true;
+            let Admitted { queue, milli, .. } = self.input.admitted[victim];
+            queue.inspect(|queue| usage[*queue].leaving += milli);
+        }
+        Some(victims)
+    }
+}
+
+impl Trial<'_, '_> {
+    fn room(&self, site: usize) -> Room {
+        let mut room = self.floor.free(site).clone();
+        for more in [
+            Some(&self.floor.ledger.sites[site].leaving),
+            self.of.freed.get(&site),
+            self.freed.get(&site),
+        ]
+        .into_iter()
+        .flatten()
+        {
+            room += more;
+        }
+        room
+    }
+
+    fn refit(&mut self, site: usize) {
+        if self.allowed[site] {
+            let fits = self.floor.demands[self.demand].fits(
+                &self.room(site),
+                self.job.shape.workers,
+                &self.floor.ledger.sites[site].total,
+            );
+            let before =
+                if fits > 0 { self.fits.insert(site, fits) } else { self.fits.remove(&site) };
+            self.room_for = self.room_for + fits - before.unwrap_or(0);
+        }
+    }
+
+    fn may_evict(&self, index: usize) -> bool {
+        let (input, job) = (self.of.input, self.job);
+        let victim = &input.admitted[index];
+        let lower = victim.priority < job.priority;
+        let permitted = match victim.queue {
+            Some(queue) if queue != job.queue => {
+                let Usage { held, leaving, kept } = self.usage[queue];
+                let left = held
+                    - leaving
+                    - kept
+                    - self.taken_from_queue.get(&queue).unwrap_or(&0)
+                    - victim.milli;
+                left >= i64::from(input.policy.queues[queue].guarantee)
+                    && (lower || self.of.reclaims(job, self.usage))
+            }
+            _ => lower,
+        };
+        permitted && !self.of.evicted[index] && !self.victims.contains(&index)
+    }
+
+    fn set(&mut self, index: usize, evicted: bool) {
+        let victim = &self.of.input.admitted[index];
+        self.victims.retain(|other| *other != index);
+        self.victims.extend(evicted.then_some(index));
+        if let Some(queue) = victim.queue {
+            *self.taken_from_queue.entry(queue).or_default() +=
+                if evicted { victim.milli } else { -victim.milli };
+        }
+        for (site, held) in self.floor.ledger.holding(victim.attempt) {
+            let freed = self.freed.entry(*site).or_default();
+            if evicted {
+                *freed += held;
+            } else {
+                *freed -= held;
+            }
+            self.refit(*site);
+        }
+    }
+
+    fn has_quota(&self) -> bool {
+        let (queue, usage) = (self.job.queue, self.usage[self.job.queue]);
+        let held = usage.held - usage.leaving - self.taken_from_queue.get(&queue).unwrap_or(&0);
+        self.of.input.policy.queues[queue]
+            .limit()
+            .is_none_or(|limit| held + self.job.shape.milli() <= limit)
+    }
+
+    fn suffices(&self) -> bool {
+        self.room_for >= self.job.shape.workers && self.has_quota()
+    }
+
+    /// Cheapest first: the largest, then the least important, then the one that loses least work.
+    fn by_cost(&self, mut candidates: Vec<usize>) -> Vec<usize> {
+        let admitted = self.of.input.admitted;
+        candidates.sort_by_key(|index| {
+            (
+                Reverse(admitted[*index].milli),
+                admitted[*index].priority,
+                Reverse(admitted[*index].since),
+            )
+        });
+        candidates
+    }
+
+    /// Evicts on one site until another worker fits there. Returns the victims; none if it cannot.
+    fn clear(&mut self, site: usize, candidates: &[usize]) -> Vec<usize> {
+        let fits = |trial: &Self| trial.fits.get(&site).copied();
+        let (before, mut added) = (fits(self), Vec::new());
+        for &index in candidates {
+            if self.may_evict(index) {
+                self.set(index, true);
+                added.push(index);
+                if fits(self) > before {
+                    return added;
+                }
+            }
+        }
+        self.spare(&added);
+        Vec::new()
+    }
+
+    fn spare(&mut self, victims: &[usize]) {
+        for index in victims {
+            self.set(*index, false);
+        }
+    }
+
+    /// Ways to fit another worker, by victims for each worker gained, then priority, then size.
+    fn options(&mut self) -> Vec<(usize, Vec<usize>)> {
+        let (mut options, missing) = (Vec::new(), self.job.shape.workers - self.room_for);
+        let mut cheap = 0;
+        for site in (0..self.allowed.len()).filter(|site| self.allowed[*site]) {
+            let candidates = self.by_cost(
+                self.of.by_site[site]
+                    .iter()
+                    .copied()
+                    .filter(|index| self.may_evict(*index))
+                    .collect(),
+            );
+            // Any one alone, or else several.
+            for tried in
+                candidates.chunks(1).chain(Some(&candidates[..]).filter(|all| all.len() > 1))
+            {
+                let before = self.room_for;
+                let victims = self.clear(site, tried);
+                let gained = (self.room_for - before).min(missing) as usize;
+                self.spare(&victims);
+                let jobs = || victims.iter().map(|index| &self.of.input.admitted[*index]);
+                if let Some(each) = (victims.len() * 1000).checked_div(gained) {
+                    cheap += usize::from(each <= 1000);
+                    let cost = (
+                        each,
+                        jobs().map(|job| job.priority).max(),
+                        jobs().map(|job| job.milli).sum::<i64>(),
+                        Reverse(jobs().map(|job| job.since).min()),
+                    );
+                    options.push((cost, site, victims));
+                }
+            }
+            if cheap.max(options.len() / 4) >= missing as usize + MOST_OPTIONS {
+                break;
+            }
+        }
+        options.sort_unstable();
+        options.into_iter().map(|(_, site, victims)| (site, victims)).collect()
+    }
+
+    fn search(&mut self) -> bool {
+        let workers = self.job.shape.workers;
+        while self.room_for < workers {
+            let before = self.room_for;
+            for (site, victims) in self.options() {
+                if self.room_for < workers {
+                    self.clear(site, &victims);
+                }
+            }
+            if self.room_for == before {
+                return false;
+            }
+        }
+        if !self.has_quota() {
+            let admitted = self.of.input.admitted.iter().enumerate();
+            let own = admitted.filter(|(_, job)| {
+                job.queue == Some(self.job.queue) && job.evictable && !job.stopping
+            });
+            for index in self.by_cost(own.map(|(index, _)| index).collect()) {
+                if !self.has_quota() && self.may_evict(index) {
+                    self.set(index, true);
+                }
+            }
+        }
+        if !self.suffices() {
+            return false;
+        }
+        // A later victim can make an earlier one needless.
+        for index in self.victims.clone() {
+            self.set(index, false);
+            if !self.suffices() {
+                self.set(index, true);
+            }
+        }
+        true
+    }
+}

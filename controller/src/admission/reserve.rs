@@ -1,0 +1,67 @@
+//! Keeping nodes for a job that has been passed for too long, so that a large gang cannot starve.
+
+use std::{
+    cmp::Reverse,
+    collections::{HashMap, HashSet},
+};
+
+use super::{
+    fit::{Floor, fill},
+    room::Room,
+};
+
+/// Reserved GPUs stand idle, so few jobs at a time get any, and one of each queue.
+const MOST_RESERVATIONS: usize = 4;
+
+#[derive(Debug, Default)]
+pub(super) struct Reservations {
+    /// The jobs that had one after the pass before.
+    pub(super) held_before: HashSet<String>,
+    queues: Vec<usize>,
+    promised: HashMap<usize, Room>,
+}
+
+impl Reservations {
+    pub(super) fn is_open_to(&self, queue: usize) -> bool {
+        self.queues.len() < MOST_RESERVATIONS && !self.queues.contains(&queue)
+    }
+
+    /// Fails if the job would not fit even once every other job has ended. A job that waits for
+    /// its own queue's quota keeps only that, and takes no nodes from other queues.
+    pub(super) fn reserve(
+        &mut self,
+        queue: usize,
+        demand: usize,
+        take_nodes: bool,
+        floor: &mut Floor<'_>,
+    ) -> bool {
+        let sites = &floor.ledger.sites;
+        let drained = |site: usize| {
+            let mut room = sites[site].total.clone();
+            room -= &sites[site].lasting;
+            self.promised.get(&site).inspect(|promised| room -= promised);
+            room
+        };
+        let mut allowed: Vec<_> =
+            (0..sites.len()).filter(|site| floor.allows(demand, *site)).collect();
+        // The emptiest drain soonest, and stay the emptiest from pass to pass.
+        allowed.sort_by_cached_key(|site| Reverse(floor.free_amount(demand, *site)));
+        let wanted = &floor.demands[demand];
+        let fits = |site: usize| {
+            (site, wanted.fits(&drained(site), wanted.shape.workers, &sites[site].total))
+        };
+        let Some(placement) = fill(allowed.into_iter().map(fits), wanted.shape.workers) else {
+            return false;
+        };
+        let claim = |(site, workers): (usize, u32)| {
+            (site, drained(site).claim(&wanted.need, workers, &sites[site].total))
+        };
+        let claims: Vec<_> = placement.into_iter().filter(|_| take_nodes).map(claim).collect();
+        for (site, claim) in claims {
+            floor.take(site, &claim);
+            *self.promised.entry(site).or_default() += &claim;
+        }
+        self.queues.push(queue);
+        true
+    }
+}

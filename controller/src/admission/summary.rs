@@ -1,0 +1,77 @@
+//! What tenants may read about the queues: one object that changes, so that waiting jobs need not.
+//! It names no job and no namespace.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+const MOST_JOBS: usize = 10_000;
+const MOST_REASONS: usize = 200;
+const ID_LENGTH: usize = 13;
+
+/// Amounts are in thousandths of a GPU.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct QueueState {
+    pub name: String,
+    #[serde(rename = "guaranteeGPU")]
+    pub guarantee: u32,
+    #[serde(rename = "maxGPU")]
+    pub cap: u32,
+    pub weight: f64,
+    pub borrow: bool,
+    #[serde(rename = "usedGPU")]
+    pub used: i64,
+    #[serde(rename = "waitingGPU")]
+    pub wanted: i64,
+    pub admitted: usize,
+    pub waiting: usize,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Summary {
+    /// Why no job is admitted at all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+    pub queues: Vec<QueueState>,
+    reasons: Vec<String>,
+    /// In the order of admission: the start of each waiting job's UID, and the number of its reason.
+    waiting: Vec<(String, Option<usize>)>,
+}
+
+impl Summary {
+    pub fn of_problem(problem: String) -> Self {
+        Self { problem: Some(problem), ..Self::default() }
+    }
+
+    /// Waiting jobs with one cause share a reason, so `reason` is asked once for each.
+    pub fn new<'a, C: std::hash::Hash + Eq + Copy>(
+        queues: Vec<QueueState>,
+        jobs: impl Iterator<Item = (&'a str, C)>,
+        reason: impl Fn(C) -> String,
+    ) -> Self {
+        let (mut summary, mut numbers) = (Self { queues, ..Self::default() }, HashMap::new());
+        for (uid, cause) in jobs.take(MOST_JOBS) {
+            if numbers.len() < MOST_REASONS && !numbers.contains_key(&cause) {
+                numbers.insert(cause, numbers.len());
+                summary.reasons.push(reason(cause));
+            }
+            summary.waiting.push((short(uid).to_owned(), numbers.get(&cause).copied()));
+        }
+        summary
+    }
+
+    /// How many jobs are ahead of this one, and why it waits now.
+    pub fn about(&self, uid: &str) -> Option<(usize, Option<&str>)> {
+        let ahead = self.waiting.iter().position(|(id, _)| id == short(uid))?;
+        Some((
+            ahead,
+            self.waiting[ahead].1.and_then(|number| self.reasons.get(number)).map(String::as_str),
+        ))
+    }
+}
+
+fn short(uid: &str) -> &str {
+    uid.get(..ID_LENGTH).unwrap_or(uid)
+}

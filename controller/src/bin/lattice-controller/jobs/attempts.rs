@@ -1,0 +1,184 @@
+//! Showing each admitted job what has become of its attempt, and acting on what it decides.
+
+use std::{collections::HashMap, time::Duration};
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, api::DeleteParams};
+use lattice_common::{
+    api::LatticeJob,
+    cluster::{ClusterError, call},
+    duration::between,
+    verdict::Check,
+};
+use lattice_controller::{
+    compile::job,
+    fleet::pods::PodFacts,
+    lifecycle::{self, Action, ChildJob, NodeState, Observed},
+};
+
+use super::{Pass, Update, launch::Launcher, store_all};
+use crate::{
+    children,
+    context::{MOST_WRITES, concurrently},
+    world::{Kind, facts::JobEntry},
+};
+
+/// Time for other nodes' reports to show that a fault is fleet-wide, before jobs are stopped for it.
+const FAULT_SETTLING: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(super) struct Attempts {
+    /// Deleted pods by the UID of their Job, while it is a job's current attempt.
+    gone: HashMap<String, Vec<PodFacts>>,
+}
+
+pub(super) fn runner_kind(job: &LatticeJob) -> &'static Kind {
+    let scheduler = job
+        .status
+        .as_ref()
+        .and_then(|status| status.backends.as_ref())
+        .map(|backends| backends.scheduler);
+    if scheduler == Some(lattice_common::api::Scheduler::Volcano) {
+        &Kind::VOLCANO_JOB
+    } else {
+        &Kind::BATCH_JOB
+    }
+}
+
+impl Attempts {
+    pub(super) async fn pass(
+        &mut self,
+        pass: &Pass<'_>,
+        launcher: &mut Launcher,
+        overdrawn: &dyn Fn(&str) -> bool,
+        bind_timeout: Duration,
+    ) -> Result<(), ClusterError> {
+        let (context, world) = (pass.context, pass.context.world);
+        let mut earlier = std::mem::take(&mut self.gone);
+        for pod in world.pods.take_deleted() {
+            earlier.entry(pod.attempt.clone().unwrap_or_default()).or_default().push(pod);
+        }
+        let warnings = world.warnings.all();
+        let warnings: HashMap<&str, &str> = warnings
+            .iter()
+            .filter_map(|found| (**found).as_ref())
+            .map(|(uid, text)| (uid.as_str(), text.as_str()))
+            .collect();
+        let (mut updates, mut actions, mut launches, mut standing) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for entry in
+            pass.jobs.iter().map(|entry| &**entry).filter(|entry| needs_following(pass, entry))
+        {
+            let stored =
+                world.children(runner_kind(&entry.job)).get(entry.namespace(), entry.name());
+            let stored = stored.filter(|child| child.owner.as_deref() == Some(entry.uid()));
+            let child = stored.as_ref().map(|child| ChildJob::from(&child.object));
+            let recorded = entry.job.admission().and_then(|admission| admission.child.as_deref());
+            let uid = recorded.or(child.as_ref().map(|child| child.uid.as_str()));
+            let (pods, gone) = (pass.pods_of(uid), uid.and_then(|uid| earlier.remove_entry(uid)));
+            let claims: Vec<_> = job::claim_names(&entry.job)
+                .filter_map(|(name, _)| world.claims.get(entry.namespace(), &name))
+                .collect();
+            let mut subjects = uid
+                .into_iter()
+                .chain(pods.iter().map(|pod| pod.uid.as_str()))
+                .chain(claims.iter().map(|claim| claim.uid.as_str()));
+            let seen = Observed {
+                child: child.as_ref(),
+                pods,
+                gone: &gone.iter().flat_map(|(_, pods)| pods).collect::<Vec<_>>(),
+                node: &|name, pod| node_state(pass, &entry.job, name, pod),
+                warning: subjects.find_map(|uid| warnings.get(uid).copied()),
+                overdrawn,
+                bind_timeout,
+                now: context.now,
+            };
+            let mut action = None;
+            let update =
+                Update::of(entry, |status| action = lifecycle::follow(&entry.job, status, &seen));
+            let is_vanished = recorded.is_some()
+                && child.is_none()
+                && entry.job.admission().is_some_and(|admission| admission.ending.is_none());
+            self.gone.extend(gone);
+            match (update, action) {
+                // It may only have lost the label that we watch by.
+                (Some(_), _) if is_vanished && launcher.finds_again(pass, entry).await => {}
+                (Some(update), _) => updates.push(update),
+                (None, Some(Action::Launch)) => launches.push(entry),
+                (None, Some(action)) => actions.push((entry, stored, action)),
+                (None, None) => standing.extend(recorded.map(|_| entry)),
+            }
+        }
+        store_all(context, updates).await?;
+        let act = async |(entry, child, action): (&JobEntry, Option<std::rc::Rc<_>>, Action)| match (
+            action, child,
+        ) {
+            (Action::DeleteChild, Some(child)) => drop(context.note(
+                "a Job",
+                entry.name(),
+                children::delete(context, runner_kind(&entry.job), &child).await,
+            )),
+            (Action::Abandon(pods), _) => {
+                let api = Api::<Pod>::namespaced(context.client.clone(), entry.namespace());
+                for name in pods {
+                    context.note(
+                        "a Pod",
+                        &name,
+                        call(api.delete(&name, &DeleteParams::default().grace_period(0))).await,
+                    );
+                }
+            }
+            _ => {}
+        };
+        concurrently(actions.into_iter().take(MOST_WRITES).map(act)).await;
+        launcher.launch(pass, launches).await?;
+        launcher.maintain(pass, &standing).await;
+        Ok(())
+    }
+}
+
+fn needs_following(pass: &Pass<'_>, entry: &JobEntry) -> bool {
+    let job = &entry.job;
+    let is_live = job.admission().is_some()
+        || job.status.as_ref().is_some_and(|status| status.reason == lifecycle::TIMED_OUT);
+    // Until Volcano's Jobs are listed, one that is missing may well be there.
+    let is_listed = || {
+        pass.context.world.children(runner_kind(job)).is_synced()
+            || !pass.context.world.has_crd(runner_kind(job))
+    };
+    is_live && job.metadata.deletion_timestamp.is_none() && is_listed()
+}
+
+fn node_state(pass: &Pass<'_>, job: &LatticeJob, name: &str, pod: Option<&PodFacts>) -> NodeState {
+    let (Some(known), now) = (pass.fleet.get(name), pass.context.now) else {
+        return NodeState::Lost;
+    };
+    let member = known.member();
+    if member.is_lost(now) && !known.spared {
+        return NodeState::Lost;
+    }
+    let holds_it =
+        |fault: &&Check| match (pod, fault.gpu.as_ref().and_then(|gpu| gpu.uuid.as_ref())) {
+            (Some(pod), Some(uuid)) if !pod.cards.is_empty() => {
+                pod.cards.iter().any(|card| card.uuid == *uuid)
+            }
+            (Some(pod), _) => {
+                fault.held_by.as_ref().is_none_or(|holders| holders.contains(&pod.uid))
+            }
+            (None, _) => false,
+        };
+    if let Some(fault) =
+        member.fatal_faults(&known.standing).find(holds_it).filter(|_| job.spec.gpu.is_some())
+    {
+        let since = member.report.and_then(|report| report.since.as_ref());
+        let has_settled = pass.fleet.nodes.len() < 5
+            || since.is_none_or(|since| between(since.0, now) >= FAULT_SETTLING);
+        return NodeState::Faulted {
+            why: fault.explanation(),
+            confirmed: has_settled && !known.spared,
+        };
+    }
+    // An agent that is about to judge an edited recipe has not said no.
+    let is_judging = known.standing.trust == lattice_controller::fleet::Trust::AwaitingRecipe;
+    member.unfit(&known.standing).filter(|_| !is_judging).map_or(NodeState::Fine, NodeState::Unfit)
+}

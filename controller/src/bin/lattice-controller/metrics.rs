@@ -1,0 +1,122 @@
+//! The controller's metrics. Only the leader has any about the cluster.
+
+use lattice_common::metrics::{DriftMetrics, NO_LABELS, counter, gauge, histogram};
+use prometheus::{GaugeVec, HistogramVec, IntCounterVec, Registry};
+
+pub(crate) struct Metrics {
+    pub(crate) leader: GaugeVec,
+    pub(crate) pass_seconds: HistogramVec,
+    pub(crate) write_errors: IntCounterVec,
+    pub(crate) nodes: GaugeVec,
+    pub(crate) node_verdict: GaugeVec,
+    pub(crate) silent_nodes: GaugeVec,
+    pub(crate) spared_nodes: GaugeVec,
+    pub(crate) recipe_valid: GaugeVec,
+    pub(crate) drift: DriftMetrics,
+    pub(crate) drift_nodes: GaugeVec,
+    pub(crate) odd_nodes: GaugeVec,
+    pub(crate) jobs: GaugeVec,
+    pub(crate) job_events: IntCounterVec,
+    pub(crate) policy_valid: GaugeVec,
+    pub(crate) queue_gpus: GaugeVec,
+    pub(crate) queue_jobs: GaugeVec,
+    pub(crate) unmet_gpus: GaugeVec,
+}
+
+impl Metrics {
+    pub(crate) fn register(registry: &Registry) -> prometheus::Result<Self> {
+        let gauge = |name, help, labels| gauge(registry, name, help, labels);
+        Ok(Self {
+            leader: gauge("lattice_controller_leader", "1 on the replica that leads", NO_LABELS)?,
+            pass_seconds: histogram(
+                registry,
+                "lattice_controller_pass_duration_seconds",
+                "Time that a pass took, with its writes",
+                NO_LABELS,
+            )?,
+            write_errors: counter(
+                registry,
+                "lattice_controller_write_errors_total",
+                "Writes that failed",
+                &["object"],
+            )?,
+            nodes: gauge("lattice_fleet_nodes", "GPU nodes by verdict", &["verdict"])?,
+            node_verdict: gauge(
+                "lattice_node_verdict",
+                "1 for the verdict that the controller goes by",
+                &["node", "verdict"],
+            )?,
+            silent_nodes: gauge(
+                "lattice_fleet_silent_nodes",
+                "Nodes whose agent's Lease has run out",
+                NO_LABELS,
+            )?,
+            spared_nodes: gauge(
+                "lattice_fleet_mass_event_nodes",
+                "Nodes that failed together, and so keep their labels and jobs",
+                NO_LABELS,
+            )?,
+            recipe_valid: gauge(
+                "lattice_recipe_valid",
+                "0 if an older version of the NodeRecipe, or none, is in force",
+                &["recipe"],
+            )?,
+            drift: DriftMetrics::register(registry)?,
+            drift_nodes: gauge(
+                "lattice_drift_nodes",
+                "Nodes of a DriftWatch by verdict",
+                &["watch", "verdict"],
+            )?,
+            odd_nodes: gauge(
+                "lattice_drift_odd_nodes",
+                "Nodes of a DriftWatch that differ from most of their pool",
+                &["watch"],
+            )?,
+            jobs: gauge("lattice_jobs", "LatticeJobs by phase", &["phase"])?,
+            job_events: counter(
+                registry,
+                "lattice_job_events_total",
+                "Admissions, preemptions, retries and endings",
+                &["reason"],
+            )?,
+            policy_valid: gauge(
+                "lattice_queue_policy_valid",
+                "0 while the queue policy is missing or invalid",
+                NO_LABELS,
+            )?,
+            queue_gpus: gauge(
+                "lattice_queue_gpus",
+                "GPUs that a queue uses, waits for, is guaranteed or is capped at",
+                &["queue", "state"],
+            )?,
+            queue_jobs: gauge(
+                "lattice_queue_jobs",
+                "Jobs that a queue has admitted or keeps waiting",
+                &["queue", "state"],
+            )?,
+            unmet_gpus: gauge(
+                "lattice_unmet_demand_gpus",
+                "GPUs of jobs that have quota and wait only for nodes",
+                &["queue", "model"],
+            )?,
+        })
+    }
+
+    /// A replica that stands by must not repeat what it knew as the leader.
+    pub(crate) fn step_down(&self) {
+        let of_fleet = [
+            &self.nodes,
+            &self.node_verdict,
+            &self.silent_nodes,
+            &self.spared_nodes,
+            &self.recipe_valid,
+            &self.drift_nodes,
+            &self.odd_nodes,
+        ];
+        let of_queues =
+            [&self.jobs, &self.policy_valid, &self.queue_gpus, &self.queue_jobs, &self.unmet_gpus];
+        of_fleet.into_iter().chain(of_queues).for_each(GaugeVec::reset);
+        self.drift.show([], &[]);
+        self.leader.with_label_values(NO_LABELS).set(0.0);
+    }
+}

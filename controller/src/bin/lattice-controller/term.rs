@@ -1,0 +1,66 @@
+//! One term as the leader: changes are gathered, and each batch gets one pass.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::Client;
+use lattice_common::{cluster::ClusterError, daemon::Awaiting, metrics::NO_LABELS};
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    Options, children::Children, context::Context, drift::Drift, jobs::Jobs, metrics::Metrics,
+    nodes::Nodes, platform::Settings, recipes, services::Services, world::Watches,
+};
+
+/// Expiry, timeouts, schedules and retries are all noticed on this tick.
+const TICK: Duration = Duration::from_secs(1);
+
+pub(crate) async fn serve(
+    client: &Client,
+    options: &Options,
+    metrics: &Metrics,
+    awaiting: &Awaiting,
+) {
+    loop {
+        metrics.leader.with_label_values(NO_LABELS).set(1.0);
+        let Err(error) = from_scratch(client, options, metrics, awaiting).await;
+        tracing::warn!(%error, "an admission may or may not have been stored; reading everything again");
+        sleep(TICK).await;
+    }
+}
+
+async fn from_scratch(
+    client: &Client,
+    options: &Options,
+    metrics: &Metrics,
+    awaiting: &Awaiting,
+) -> Result<std::convert::Infallible, ClusterError> {
+    let mut watches = Watches::start(client, &options.namespace);
+    let (mut nodes, mut settings, mut drift) =
+        (Nodes::default(), Settings::default(), Drift::default());
+    let (mut jobs, mut services, children) =
+        (Jobs::default(), Services::default(), Children::default());
+    let mut recipes = recipes::Recipes::default();
+    loop {
+        watches.follow_add_ons(options.admission);
+        let world = watches.world();
+        let awaited = world.awaited();
+        if awaited.is_none() {
+            let (started, now) = (Instant::now(), Timestamp::now());
+            let context = &Context { client, options, world: &world, metrics, now };
+            let in_force = recipes.pass(context).await;
+            let fleet = nodes.survey(context, &in_force);
+            let scene = settings.pass(context).await;
+            jobs.pass(context, &fleet, &scene, &children).await?;
+            services.pass(context, &scene, &children).await;
+            nodes.pass(context, &fleet).await;
+            drift.pass(context, &fleet, &in_force).await;
+            metrics
+                .pass_seconds
+                .with_label_values(NO_LABELS)
+                .observe(started.elapsed().as_secs_f64());
+        }
+        awaiting.send_replace(awaited);
+        watches.changes(TICK).await;
+    }
+}

@@ -1,0 +1,160 @@
+//! What is kept of objects that have no type of their own in the library.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use k8s_openapi::api::{
+    apps::v1::DaemonSet,
+    core::v1::{Event, Node, NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim},
+};
+use kube::{Resource, ResourceExt, api::DynamicObject};
+use lattice_common::api::{LatticeJob, names};
+use serde_json::{Value, json};
+
+pub(super) fn trimmed<K: Resource>(mut object: K) -> K {
+    object.meta_mut().managed_fields = None;
+    object
+}
+
+/// Without what changes with every heartbeat and image pull.
+pub(super) fn node(node: Node) -> Node {
+    let mut node = trimmed(node);
+    node.metadata.resource_version = None;
+    if let Some(status) = &mut node.status {
+        (status.images, status.volumes_attached, status.volumes_in_use) = (None, None, None);
+        status
+            .conditions
+            .iter_mut()
+            .flatten()
+            .for_each(|condition| condition.last_heartbeat_time = None);
+    }
+    node
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct JobEntry {
+    pub(crate) job: LatticeJob,
+    /// The resource version at which we first saw it. Creation times are only whole seconds.
+    pub(crate) arrival: u64,
+}
+
+impl JobEntry {
+    pub(super) fn new(job: LatticeJob) -> Self {
+        Self { arrival: super::store::resource_version(&job), job: trimmed(job) }
+    }
+
+    pub(crate) fn uid(&self) -> &str {
+        self.job.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn namespace(&self) -> &str {
+        self.job.metadata.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.job.metadata.name.as_deref().unwrap_or_default()
+    }
+}
+
+/// An object that the controller may have made.
+#[derive(Debug)]
+pub(crate) struct Child {
+    pub(crate) object: Value,
+    pub(crate) owner: Option<String>,
+    /// Of what we set, as the API server holds it.
+    pub(crate) digest: u64,
+}
+
+impl PartialEq for Child {
+    fn eq(&self, other: &Self) -> bool {
+        let status = |child: &Self| {
+            (child.object["kind"] != "HorizontalPodAutoscaler")
+                .then(|| child.object["status"].clone())
+        };
+        (&self.owner, self.digest, status(self), self.is_deleting())
+            == (&other.owner, other.digest, status(other), other.is_deleting())
+    }
+}
+
+pub(crate) fn digest(value: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+impl Child {
+    pub(crate) fn new(object: DynamicObject) -> Self {
+        let owner = object
+            .owner_references()
+            .iter()
+            .find(|owner| owner.controller == Some(true))
+            .map(|owner| owner.uid.clone());
+        let object = json!(trimmed(object));
+        let set = [
+            &object["metadata"]["uid"],
+            &object["metadata"]["labels"],
+            &object["spec"],
+            &object["automountServiceAccountToken"],
+        ];
+        Self { digest: digest(&set), owner, object }
+    }
+
+    pub(crate) fn text(&self, field: &str) -> &str {
+        self.object["metadata"][field].as_str().unwrap_or_default()
+    }
+
+    pub(crate) fn is_deleting(&self) -> bool {
+        !self.text("deletionTimestamp").is_empty()
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Claim {
+    pub(crate) volume: Option<String>,
+    pub(crate) one_node: bool,
+    /// The job that we made it for.
+    pub(crate) made_for: Option<String>,
+    pub(crate) uid: String,
+}
+
+impl Claim {
+    pub(super) fn new(claim: PersistentVolumeClaim) -> Self {
+        let (made_for, uid) =
+            (claim.labels().get(names::JOB_LABEL).cloned(), claim.uid().unwrap_or_default());
+        let spec = claim.spec.unwrap_or_default();
+        let one_node = !spec.access_modes.iter().flatten().any(|mode| mode.ends_with("Many"));
+        Self { volume: spec.volume_name, one_node, made_for, uid }
+    }
+}
+
+pub(super) fn volume_terms(volume: PersistentVolume) -> Vec<NodeSelectorTerm> {
+    volume
+        .spec
+        .and_then(|spec| spec.node_affinity?.required)
+        .map(|required| required.node_selector_terms)
+        .unwrap_or_default()
+}
+
+/// Only in namespaces that tenants do not own, so that none can claim that there is a mesh.
+pub(super) fn is_running_ztunnel(set: DaemonSet) -> bool {
+    let is_ztunnel =
+        set.name_any() == "ztunnel" || set.labels().get("app").is_some_and(|app| app == "ztunnel");
+    let is_trusted =
+        matches!(set.namespace().as_deref(), Some("istio-system" | "kube-system" | "ztunnel"));
+    is_ztunnel && is_trusted && set.status.is_some_and(|status| status.number_ready > 0)
+}
+
+/// A warning that explains why pods do not start, and the UID of the object that it is about.
+pub(super) fn start_up_warning(event: Event) -> Option<(String, String)> {
+    const REASONS: [&str; 5] = [
+        "FailedCreate",
+        "FailedMount",
+        "FailedAttachVolume",
+        "FailedCreatePodSandBox",
+        "ProvisioningFailed",
+    ];
+    let reason = event.reason.filter(|reason| REASONS.contains(&reason.as_str()))?;
+    Some((
+        event.involved_object.uid?,
+        format!("{reason}: {}", lattice_common::text::shortened(&event.message?, 500)),
+    ))
+}

@@ -1,0 +1,261 @@
+//! A LatticeJob: the objects that last as long as it does, and the Job of each attempt.
+
+use lattice_common::{
+    api::{JobVolume, LatticeJob, LatticeJobSpec, names},
+    document::FieldError,
+    duration,
+};
+use serde_json::{Value, json};
+
+use super::{
+    Peers, Placement, Platform, Workload,
+    check::{self, Checked, positive, require},
+    gpu::{self, GpuRequest},
+    network,
+    pod::{MODELS_PATH, Template, variable},
+};
+
+const TASK: &str = "worker";
+const MASTER_PORT: u16 = 29_500;
+pub const VOLCANO_INDEX: &str = "volcano.sh/task-index";
+pub const BATCH_INDEX: &str = "batch.kubernetes.io/job-completion-index";
+
+/// Whether the job can run on this platform, and how it gets its GPUs there.
+pub fn check(job: &LatticeJob, platform: &Platform) -> Result<Option<GpuRequest>, FieldError> {
+    let (spec, workload) = (&job.spec, Workload::from(job));
+    check::workload(&workload, platform)?;
+    require((1..=10_000).contains(&spec.workers), "spec.workers", "must be from 1 to 10000")?;
+    let last_pod = format!("{}-{TASK}-{}", workload.id.name, spec.workers - 1);
+    require(
+        last_pod.len() <= 63,
+        "metadata.name",
+        format_args!("is too long: the pod name {last_pod} must fit in 63 characters"),
+    )?;
+    let in_range =
+        spec.completions.is_none_or(|completions| (1..=spec.workers).contains(&completions));
+    require(
+        in_range,
+        "spec.completions",
+        format_args!("must be from 1 to workers, which is {}", spec.workers),
+    )?;
+    spec.timeout
+        .as_deref()
+        .map(duration::parse)
+        .transpose()
+        .map_err(|error| FieldError::new("spec.timeout", error))?;
+    check_volumes(spec, platform)?;
+    check_nnodes(spec)?;
+    let gpu = spec.gpu.as_ref().map(|gpu| gpu::resolve(gpu, platform)).transpose()?;
+    platform.permits(spec.mesh).map(|()| gpu)
+}
+
+fn volumes(spec: &LatticeJobSpec) -> impl Iterator<Item = (&'static str, &JobVolume)> {
+    let both = spec
+        .storage
+        .iter()
+        .flat_map(|storage| [("output", &storage.output), ("dataset", &storage.dataset)]);
+    both.filter_map(|(role, volume)| Some((role, volume.as_ref()?)))
+}
+
+/// The claims that its pods mount, each with whether we are to create it.
+pub fn claim_names(job: &LatticeJob) -> impl Iterator<Item = (String, bool)> {
+    volumes(&job.spec)
+        .map(|(role, volume)| (claim_name(job, role, volume), volume.claim_name.is_none()))
+}
+
+fn claim_name(job: &LatticeJob, role: &str, volume: &JobVolume) -> String {
+    volume
+        .claim_name
+        .clone()
+        .unwrap_or_else(|| format!("{}-{role}", job.metadata.name.as_deref().unwrap_or_default()))
+}
+
+fn check_volumes(spec: &LatticeJobSpec, platform: &Platform) -> Checked {
+    let mut taken = vec!["/dev/shm"];
+    taken.extend(platform.spec.gpu.model_cache.as_ref().map(|_| MODELS_PATH));
+    for (role, volume) in volumes(spec) {
+        let path = |field: &str| format!("spec.storage.{role}.{field}");
+        require(
+            volume.size.is_some() != volume.claim_name.is_some(),
+            &path("size"),
+            "give size for a new claim, or claimName for an existing one",
+        )?;
+        volume.size.as_ref().map(|size| positive(size, &path("size"))).transpose()?;
+        let mount = volume.mount_path.trim_end_matches('/');
+        require(mount.starts_with('/'), &path("mountPath"), "must be an absolute path below /")?;
+        require(!taken.contains(&mount), &path("mountPath"), "another volume is mounted there")?;
+        taken.push(mount);
+        let backend = platform
+            .spec
+            .storage
+            .backends
+            .iter()
+            .find(|backend| Some(&backend.storage_class) == volume.storage_class.as_ref());
+        let shares = spec.workers == 1 || backend.is_none_or(|backend| backend.supports_shared_rw);
+        require(shares, &path("storageClass"), "this class cannot be shared by several workers")?;
+    }
+    Ok(())
+}
+
+/// torchrun would wait for nodes that never come, or start without the rest.
+fn check_nnodes(spec: &LatticeJobSpec) -> Checked {
+    for (name, container) in &spec.containers {
+        let words = container
+            .command
+            .iter()
+            .chain(&container.args)
+            .flat_map(|part| part.split([' ', '\n', '=']));
+        let mut after_flag = words.skip_while(|word| *word != "--nnodes").skip(1);
+        if let Some(Ok(nodes)) = after_flag.next().map(str::parse::<u32>) {
+            let field = if container.command.iter().any(|part| part.contains("--nnodes")) {
+                "command"
+            } else {
+                "args"
+            };
+            let message = format_args!(
+                "--nnodes is {nodes}, but workers is {}; make them agree, or leave --nnodes out",
+                spec.workers
+            );
+            require(nodes == spec.workers, &format!("spec.containers.{name}.{field}"), message)?;
+        }
+    }
+    Ok(())
+}
+
+/// What must exist before any pod does, policies first.
+pub fn supporting(job: &LatticeJob, platform: &Platform, peers: &Peers) -> Vec<Value> {
+    let workload = Workload::from(job);
+    let mut objects = network::policies(&workload, platform, peers);
+    objects.push(workload.service_account());
+    for (role, volume) in volumes(&job.spec).filter(|(_, volume)| volume.claim_name.is_none()) {
+        // With no owner, it outlives the job.
+        let unowned = Workload { uid: None, ..workload.clone() };
+        objects.push(unowned.child("v1", "PersistentVolumeClaim", &claim_name(job, role, volume), json!({
+            "accessModes": [if job.spec.workers > 1 { "ReadWriteMany" } else { "ReadWriteOnce" }],
+            "storageClassName": volume.storage_class,
+            "resources": {"requests": {"storage": volume.size}},
+        })));
+    }
+    if !platform.uses_volcano() {
+        let headless = json!({"clusterIP": "None", "publishNotReadyAddresses": true, "selector": workload.id.selector()});
+        objects.push(workload.child("v1", "Service", &workload.id.name, headless));
+    }
+    objects
+}
+
+/// The objects of one attempt. The last is a Job that never retries.
+pub fn attempt(
+    job: &LatticeJob,
+    platform: &Platform,
+    gpu: Option<&GpuRequest>,
+    placement: &Placement,
+    number: u32,
+) -> Vec<Value> {
+    let (spec, workload) = (&job.spec, Workload::from(job));
+    let name = &workload.id.name;
+    let mut template = pod_template(job, &workload, platform, gpu, placement);
+    template["metadata"]["annotations"][names::ATTEMPT_ANNOTATION] = number.to_string().into();
+    let completions = spec.completions.filter(|completions| *completions < spec.workers);
+    let mut runner = if platform.uses_volcano() {
+        workload.child("batch.volcano.sh/v1alpha1", "Job", name, json!({
+            "schedulerName": "volcano",
+            "queue": "default",
+            "minAvailable": spec.workers,
+            "minSuccess": spec.completions,
+            // It counts attempts, so the first restart that a policy calls for fails the Job.
+            "maxRetry": 1,
+            "policies": [{"events": ["PodFailed", "PodEvicted"], "action": "RestartJob"}],
+            "plugins": {"svc": ["--publish-not-ready-addresses=true", "--disable-network-policy=true"]},
+            "tasks": [{"name": TASK, "replicas": spec.workers, "minAvailable": spec.workers, "maxRetry": 1, "template": template}],
+        }))
+    } else {
+        template["spec"]["subdomain"] = name.as_str().into();
+        workload.child("batch/v1", "Job", name, json!({
+            "completionMode": "Indexed",
+            "completions": spec.workers,
+            "parallelism": spec.workers,
+            "backoffLimit": 0,
+            "podFailurePolicy": {"rules": [{"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}]},
+            "successPolicy": completions.map(|count| json!({"rules": [{"succeededCount": count}]})),
+            "template": template,
+        }))
+    };
+    runner["metadata"]["annotations"] = json!({names::ATTEMPT_ANNOTATION: number.to_string()});
+    workload.claim_template(gpu).into_iter().chain([runner]).collect()
+}
+
+fn pod_template(
+    job: &LatticeJob,
+    workload: &Workload<'_>,
+    platform: &Platform,
+    gpu: Option<&GpuRequest>,
+    placement: &Placement,
+) -> Value {
+    let (name, workers) = (&workload.id.name, job.spec.workers);
+    let (master, index) = if platform.uses_volcano() {
+        (format!("{name}-{TASK}-0.{name}"), VOLCANO_INDEX)
+    } else {
+        (format!("{name}-0.{name}"), BATCH_INDEX)
+    };
+    let rank = |name: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": format!("metadata.annotations['{index}']")}}});
+    // torchrun reads the PET_ names, and sets the plain ones itself for the processes that it starts.
+    let env = vec![
+        variable("PET_NNODES", &workers),
+        variable("PET_NPROC_PER_NODE", &gpu.map_or(1, |gpu| gpu.count)),
+        variable("PET_MASTER_ADDR", &master),
+        variable("PET_MASTER_PORT", &MASTER_PORT),
+        rank("PET_NODE_RANK"),
+        variable("WORLD_SIZE", &workers),
+        variable("MASTER_ADDR", &master),
+        variable("MASTER_PORT", &MASTER_PORT),
+        rank("RANK"),
+    ];
+    let volumes = volumes(&job.spec).map(|(role, volume)| {
+        let read_only = (role == "dataset").then_some(true);
+        (
+            json!({"name": role, "persistentVolumeClaim": {"claimName": claim_name(job, role, volume), "readOnly": read_only}}),
+            json!({"name": role, "mountPath": volume.mount_path, "readOnly": read_only}),
+        )
+    });
+    let mut template =
+        Template { workload, platform, gpu, placement, env, volumes: volumes.collect() }.build();
+    template["spec"]["restartPolicy"] = "Never".into();
+    template["spec"]["containers"]
+        .as_array_mut()
+        .into_iter()
+        .flatten()
+        .for_each(expand_for_torchrun);
+    template
+}
+
+/// No shell runs, so `torchrun --nnodes=$WORLD_SIZE` needs Kubernetes' own `$(WORLD_SIZE)`.
+fn expand_for_torchrun(container: &mut Value) {
+    if !container["command"][0].as_str().is_some_and(|program| program.ends_with("torchrun")) {
+        return;
+    }
+    for field in ["command", "args"] {
+        for word in container[field].as_array_mut().into_iter().flatten() {
+            let mut text = word.as_str().unwrap_or_default().to_owned();
+            for name in ["WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "RANK"] {
+                text = text
+                    .replace(&format!("${{{name}}}"), &format!("$({name})"))
+                    .replace(&format!("${name}"), &format!("$({name})"));
+            }
+            *word = text.into();
+        }
+    }
+}
+
+/// Everything that a first attempt creates, before admission has chosen its nodes.
+pub fn render(
+    job: &LatticeJob,
+    platform: &Platform,
+    peers: &Peers,
+) -> Result<Vec<Value>, FieldError> {
+    let gpu = check(job, platform)?;
+    Ok([
+        supporting(job, platform, peers),
+        attempt(job, platform, gpu.as_ref(), &Placement::Compliant, 1),
+    ]
+    .concat())
+}

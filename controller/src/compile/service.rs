@@ -1,0 +1,300 @@
+//! A LatticeService: Deployment, Service, autoscaler and PodMonitor.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use lattice_common::{
+    api::{LatticeService, LatticeServiceSpec, Protocol, ScalingMetric, ServicePort},
+    document::FieldError,
+    duration,
+    quantity::Quantity,
+};
+use serde_json::{Value, json};
+
+use super::{
+    Peers, Placement, Platform, Workload,
+    check::{self, is_port_name, positive, require},
+    gpu::{self, GpuRequest},
+    network,
+    pod::Template,
+};
+
+const STARTUP_TIMEOUT: Duration = Duration::from_mins(30);
+const PROBE_SECONDS: u64 = 5;
+/// Images whose health route is known.
+const SERVERS_WITH_HEALTH: [&str; 2] = ["vllm-openai", "text-generation-inference"];
+
+/// The Service's ports: those under `service`, else those that containers declare.
+pub(super) fn ports(spec: &LatticeServiceSpec) -> BTreeMap<String, ServicePort> {
+    if let Some(listening) = spec.service.as_ref().filter(|listening| !listening.ports.is_empty()) {
+        return listening.ports.clone();
+    }
+    let declared = spec.containers.values().flat_map(|container| &container.ports).map(|port| {
+        let name = port.name.clone().unwrap_or_else(|| {
+            format!(
+                "{}-{}",
+                if port.protocol == Protocol::Tcp { "tcp" } else { "udp" },
+                port.container_port
+            )
+        });
+        (
+            name,
+            ServicePort { port: port.container_port, target_port: None, protocol: port.protocol },
+        )
+    });
+    declared.collect()
+}
+
+/// The TCP port of this name, else the one that serves.
+fn tcp_port(spec: &LatticeServiceSpec, preferred: &str) -> Option<ServicePort> {
+    let tcp = ports(spec).into_iter().filter(|(_, port)| port.protocol == Protocol::Tcp);
+    tcp.min_by_key(|(name, _)| (name != preferred, name != "http", name == "metrics"))
+        .map(|(_, port)| port)
+}
+
+fn target(port: ServicePort) -> u16 {
+    port.target_port.unwrap_or(port.port)
+}
+
+pub fn address(service: &LatticeService) -> Option<String> {
+    let id = Workload::from(service).id;
+    let port =
+        tcp_port(&service.spec, "http").or_else(|| ports(&service.spec).into_values().next())?;
+    Some(format!("{}.{}.svc:{}", id.name, id.namespace, port.port))
+}
+
+/// Empty when the number of replicas is fixed.
+fn scaling_metrics(spec: &LatticeServiceSpec) -> Vec<ScalingMetric> {
+    match spec.replicas.autoscaling.as_slice() {
+        _ if spec.replicas.max <= Some(spec.replicas.min) => Vec::new(),
+        [] => vec![ScalingMetric { metric: "cpu".to_owned(), target: Quantity("80".to_owned()) }],
+        given => given.to_vec(),
+    }
+}
+
+/// Whether the service can run on this platform, and how it gets its GPUs there.
+pub fn check(
+    service: &LatticeService,
+    platform: &Platform,
+) -> Result<Option<GpuRequest>, FieldError> {
+    let (spec, replicas) = (&service.spec, &service.spec.replicas);
+    check::workload(&Workload::from(service), platform)?;
+    require(
+        replicas.max.is_none_or(|max| max >= replicas.min),
+        "spec.replicas.max",
+        "cannot be below min",
+    )?;
+    require(
+        replicas.min > 0 || replicas.max <= Some(0),
+        "spec.replicas.min",
+        "an autoscaled service needs 1 or more",
+    )?;
+    require(
+        replicas.autoscaling.is_empty() || replicas.max.is_some(),
+        "spec.replicas.max",
+        "autoscaling needs a max",
+    )?;
+    for (index, ScalingMetric { metric, target }) in scaling_metrics(spec).iter().enumerate() {
+        let path = format!("spec.replicas.autoscaling[{index}]");
+        positive(target, &format!("{path}.target"))?;
+        if metric == "cpu" || metric == "memory" {
+            require(
+                target.0.parse::<u16>().is_ok(),
+                &format!("{path}.target"),
+                "is a whole percentage of the request",
+            )?;
+            let message = format_args!(
+                "scaling on {metric} needs a {metric} request on every container; add one, or name another metric"
+            );
+            require(
+                spec.containers.values().all(|container| container.request(metric).is_some()),
+                &path,
+                message,
+            )?;
+        }
+    }
+    let mut taken = Vec::new();
+    for (name, port) in ports(spec) {
+        let path = format!("spec.service.ports.{name}");
+        require(
+            is_port_name(&name),
+            &path,
+            "a port's name is at most 15 lower-case letters, digits and dashes",
+        )?;
+        require(
+            port.port > 0 && target(port) > 0,
+            &format!("{path}.port"),
+            "must be from 1 to 65535",
+        )?;
+        require(
+            !taken.contains(&(port.port, port.protocol)),
+            &format!("{path}.port"),
+            "is given twice",
+        )?;
+        taken.push((port.port, port.protocol));
+    }
+    spec.startup_timeout
+        .as_deref()
+        .map(duration::parse)
+        .transpose()
+        .map_err(|error| FieldError::new("spec.startupTimeout", error))?;
+    let gpu = spec.gpu.as_ref().map(|gpu| gpu::resolve(gpu, platform)).transpose()?;
+    platform.permits(spec.mesh).map(|()| gpu)
+}
+
+/// They are kept true even while the rest of the spec cannot be compiled.
+pub fn policies(service: &LatticeService, platform: &Platform, peers: &Peers) -> Vec<Value> {
+    network::policies(&Workload::from(service), platform, peers)
+}
+
+/// Every object, in the order in which they are to be created.
+pub fn render(
+    service: &LatticeService,
+    platform: &Platform,
+    peers: &Peers,
+) -> Result<Vec<Value>, FieldError> {
+    let gpu = check(service, platform)?;
+    let (spec, workload) = (&service.spec, Workload::from(service));
+    let (name, selector) = (&workload.id.name, workload.id.selector());
+    let mut objects = policies(service, platform, peers);
+    objects.push(workload.service_account());
+    objects.extend(workload.claim_template(gpu.as_ref()));
+    let listed = |(name, port): (String, ServicePort)| json!({"name": name, "port": port.port, "targetPort": target(port), "protocol": port.protocol});
+    let service_ports: Vec<_> = ports(spec).into_iter().map(listed).collect();
+    if !service_ports.is_empty() {
+        objects.push(workload.child(
+            "v1",
+            "Service",
+            name,
+            json!({"selector": selector, "ports": service_ports}),
+        ));
+    }
+
+    let startup = spec
+        .startup_timeout
+        .as_deref()
+        .and_then(|text| duration::parse(text).ok())
+        .unwrap_or(STARTUP_TIMEOUT);
+    let mut template = Template {
+        workload: &workload,
+        platform,
+        gpu: gpu.as_ref(),
+        placement: &Placement::Compliant,
+        env: Vec::new(),
+        volumes: Vec::new(),
+    }
+    .build();
+    template["spec"]["schedulerName"] =
+        json!((platform.uses_volcano() && gpu.is_some()).then_some("volcano"));
+    let scraped = add_ports_and_probes(&mut template, spec, &workload, startup);
+    let metrics = scaling_metrics(spec);
+    objects.push(workload.child(
+        "apps/v1",
+        "Deployment",
+        name,
+        json!({
+            // Left to the autoscaler, where there is one.
+            "replicas": metrics.is_empty().then_some(spec.replicas.min),
+            "progressDeadlineSeconds": startup.as_secs().min(1 << 30) + 600,
+            "selector": {"matchLabels": selector},
+            "template": template,
+        }),
+    ));
+    if !metrics.is_empty() {
+        objects.push(workload.child(
+            "autoscaling/v2",
+            "HorizontalPodAutoscaler",
+            name,
+            json!({
+                "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name},
+                "minReplicas": spec.replicas.min,
+                "maxReplicas": spec.replicas.max,
+                "metrics": metrics.iter().map(autoscaler_metric).collect::<Vec<_>>(),
+            }),
+        ));
+    }
+    if let Some(port) = scraped.filter(|_| platform.pod_monitors) {
+        let spec = json!({"selector": {"matchLabels": selector}, "podMetricsEndpoints": [{"port": port, "path": "/metrics"}]});
+        let mut monitor = workload.child("monitoring.coreos.com/v1", "PodMonitor", name, spec);
+        for (key, value) in &platform.spec.monitoring.labels {
+            monitor["metadata"]["labels"][key] = value.as_str().into();
+        }
+        objects.push(monitor);
+    }
+    Ok(objects)
+}
+
+/// Returns the name of the container port to scrape.
+fn add_ports_and_probes(
+    template: &mut Value,
+    spec: &LatticeServiceSpec,
+    workload: &Workload<'_>,
+    startup: Duration,
+) -> Option<Value> {
+    let containers = template["spec"]["containers"].as_array_mut()?;
+    let (probed, scraped) =
+        (tcp_port(spec, "http").map(target), tcp_port(spec, "metrics").map(target));
+    let mut scraped_name = None;
+    for (name, port) in ports(spec) {
+        let declares = |found: &Value| {
+            found["containerPort"] == target(port) && found["protocol"] == json!(port.protocol)
+        };
+        let ports_of =
+            |container: &Value| container["ports"].as_array().cloned().unwrap_or_default();
+        let serving =
+            containers.iter().position(|container| ports_of(container).iter().any(declares));
+        let serving = serving.or_else(|| {
+            containers.iter().position(|container| container["name"] == workload.main_container())
+        })?;
+        let container = &mut containers[serving];
+        let mut declared = ports_of(container);
+        let at = declared.iter().position(declares).unwrap_or_else(|| {
+            declared.push(json!({"containerPort": target(port), "protocol": port.protocol}));
+            declared.len() - 1
+        });
+        if declared[at]["name"].is_null() {
+            declared[at]["name"] = name.into();
+        }
+        let is =
+            |wanted: Option<u16>| port.protocol == Protocol::Tcp && wanted == Some(target(port));
+        scraped_name = scraped_name.or(is(scraped).then(|| declared[at]["name"].clone()));
+        container["ports"] = declared.into();
+        if is(probed) {
+            add_probes(
+                container,
+                target(port),
+                spec.service.as_ref().and_then(|listening| listening.health_path.as_deref()),
+                startup,
+            );
+        }
+    }
+    scraped_name
+}
+
+/// A start-up probe that fails restarts the container, so a path is used only where it is known.
+fn add_probes(container: &mut Value, port: u16, path: Option<&str>, startup: Duration) {
+    let image = container["image"].as_str().unwrap_or_default();
+    let path = path
+        .or(SERVERS_WITH_HEALTH.iter().any(|server| image.contains(server)).then_some("/health"));
+    for (field, failures) in [
+        ("startupProbe", startup.as_secs().div_ceil(PROBE_SECONDS).clamp(1, 1 << 30)),
+        ("readinessProbe", 6),
+    ] {
+        if container[field].is_null() {
+            container[field] = json!({
+                "httpGet": path.map(|path| json!({"path": path, "port": port})),
+                "tcpSocket": path.is_none().then(|| json!({"port": port})),
+                "periodSeconds": PROBE_SECONDS,
+                "timeoutSeconds": PROBE_SECONDS,
+                "failureThreshold": failures,
+            });
+        }
+    }
+}
+
+fn autoscaler_metric(ScalingMetric { metric, target }: &ScalingMetric) -> Value {
+    if metric == "cpu" || metric == "memory" {
+        json!({"type": "Resource", "resource": {"name": metric, "target": {"type": "Utilization", "averageUtilization": target.whole().ok()}}})
+    } else {
+        json!({"type": "Pods", "pods": {"metric": {"name": metric}, "target": {"type": "AverageValue", "averageValue": target}}})
+    }
+}

@@ -1,0 +1,147 @@
+//! What jobs and services have in common.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Toleration;
+use lattice_common::api::{
+    API_VERSION, Caller, ContainerSpec, Dependency, GpuSpec, LatticeJob, LatticeService, Protocol,
+    SecretName, names,
+};
+use serde_json::{Value, json};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WorkloadKind {
+    Job,
+    Service,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WorkloadId {
+    pub kind: WorkloadKind,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl WorkloadKind {
+    pub fn resource(self) -> &'static str {
+        if self == Self::Job { "LatticeJob" } else { "LatticeService" }
+    }
+
+    pub fn label(self) -> &'static str {
+        if self == Self::Job { names::JOB_LABEL } else { names::SERVICE_LABEL }
+    }
+}
+
+impl WorkloadId {
+    fn new(kind: WorkloadKind, metadata: &kube::api::ObjectMeta) -> Self {
+        let namespace = metadata.namespace.clone().unwrap_or_else(|| "default".to_owned());
+        Self { kind, namespace, name: metadata.name.clone().unwrap_or_default() }
+    }
+
+    pub(super) fn selector(&self) -> BTreeMap<String, String> {
+        BTreeMap::from([(self.kind.label().to_owned(), self.name.clone())])
+    }
+}
+
+impl std::fmt::Display for WorkloadId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}/{}", self.kind.resource(), self.namespace, self.name)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Workload<'a> {
+    pub id: WorkloadId,
+    /// Absent for a file that is only rendered.
+    pub uid: Option<&'a str>,
+    pub(super) containers: &'a BTreeMap<String, ContainerSpec>,
+    pub(super) gpu: Option<&'a GpuSpec>,
+    pub(super) mesh: Option<bool>,
+    pub(super) dependencies: &'a BTreeMap<String, Dependency>,
+    pub(super) allow_from: &'a [Caller],
+    pub(super) models: &'a [String],
+    pub(super) pull_secrets: &'a [SecretName],
+    pub(super) node_selector: &'a BTreeMap<String, String>,
+    pub(super) tolerations: &'a [Toleration],
+    pub(super) grace_seconds: Option<u32>,
+    /// What its pods listen on, as far as it says.
+    pub(super) ports: Vec<(u16, Protocol)>,
+}
+
+impl<'a> From<&'a LatticeJob> for Workload<'a> {
+    fn from(job: &'a LatticeJob) -> Self {
+        let spec = &job.spec;
+        Self {
+            id: WorkloadId::new(WorkloadKind::Job, &job.metadata),
+            uid: job.metadata.uid.as_deref(),
+            containers: &spec.containers,
+            gpu: spec.gpu.as_ref(),
+            mesh: spec.mesh,
+            dependencies: &spec.resources,
+            allow_from: &[],
+            models: &spec.models,
+            pull_secrets: &spec.image_pull_secrets,
+            node_selector: &spec.node_selector,
+            tolerations: &spec.tolerations,
+            grace_seconds: spec.termination_grace_period_seconds,
+            ports: spec
+                .containers
+                .values()
+                .flat_map(|c| &c.ports)
+                .map(|port| (port.container_port, port.protocol))
+                .collect(),
+        }
+    }
+}
+
+impl<'a> From<&'a LatticeService> for Workload<'a> {
+    fn from(service: &'a LatticeService) -> Self {
+        let spec = &service.spec;
+        Self {
+            id: WorkloadId::new(WorkloadKind::Service, &service.metadata),
+            uid: service.metadata.uid.as_deref(),
+            containers: &spec.containers,
+            gpu: spec.gpu.as_ref(),
+            mesh: spec.mesh,
+            dependencies: &spec.resources,
+            allow_from: &spec.allow_from,
+            models: &spec.models,
+            pull_secrets: &spec.image_pull_secrets,
+            node_selector: &spec.node_selector,
+            tolerations: &spec.tolerations,
+            grace_seconds: spec.termination_grace_period_seconds,
+            ports: super::service::ports(spec)
+                .values()
+                .map(|port| (port.target_port.unwrap_or(port.port), port.protocol))
+                .collect(),
+        }
+    }
+}
+
+impl Workload<'_> {
+    /// The container that gets the GPUs, and that `logs` shows.
+    pub fn main_container(&self) -> &str {
+        let named = self.gpu.and_then(|gpu| gpu.container.as_ref());
+        named.or_else(|| self.containers.keys().next()).map_or("", String::as_str)
+    }
+
+    pub(super) fn labels(&self) -> Value {
+        json!({self.id.kind.label(): self.id.name, names::MANAGED_BY_LABEL.0: names::MANAGED_BY_LABEL.1})
+    }
+
+    /// An object that this workload owns.
+    pub fn child(&self, api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
+        let owner = |uid| json!([{"apiVersion": API_VERSION, "kind": self.id.kind.resource(), "name": self.id.name, "uid": uid, "controller": true}]);
+        let metadata = json!({"name": name, "namespace": self.id.namespace, "labels": self.labels(), "ownerReferences": self.uid.map(owner)});
+        let mut object = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata});
+        object["spec"] = spec;
+        super::pruned(object)
+    }
+
+    /// Its identity in the mesh. It has no rights, and so needs no token.
+    pub(super) fn service_account(&self) -> Value {
+        let mut account = self.child("v1", "ServiceAccount", &self.id.name, Value::Null);
+        account["automountServiceAccountToken"] = false.into();
+        account
+    }
+}

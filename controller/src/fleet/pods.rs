@@ -1,0 +1,244 @@
+//! The little that we keep of each pod.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, PodStatus};
+use kube::ResourceExt;
+use lattice_common::{api::names, text::shortened};
+
+use super::devices::{Amounts, amount};
+
+const CARDS_ANNOTATION: &str = "volcano.sh/vgpu-ids-new";
+const GATE_CONTAINER: &str = crate::compile::GATE_CONTAINER;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum PodPhase {
+    #[default]
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+}
+
+/// A part of a shared card that a pod holds.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct CardUse {
+    pub uuid: String,
+    pub memory: i64,
+    pub cores: i64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct PodFacts {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    /// For a pod of a LatticeJob: the UID of the Job that made it.
+    pub attempt: Option<String>,
+    pub service: Option<String>,
+    pub node: Option<String>,
+    pub phase: PodPhase,
+    pub requests: Amounts,
+    pub cards: Vec<CardUse>,
+    /// When its grace period ends.
+    pub deleting: Option<Timestamp>,
+    /// It was deleted before it had ended, so how it ended says nothing about the work.
+    pub interrupted: bool,
+    /// It was evicted, preempted, or turned away by its node.
+    pub disruption: Option<String>,
+    /// Why it has not started, or how it failed.
+    pub trouble: Option<String>,
+}
+
+impl PodFacts {
+    pub fn has_ended(&self) -> bool {
+        matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
+    }
+
+    /// Keeps what only an earlier sight of the same pod could show.
+    pub fn remember(&mut self, earlier: &Self) {
+        if self.uid == earlier.uid {
+            self.interrupted |=
+                earlier.interrupted || (self.deleting.is_some() && !earlier.has_ended());
+            self.disruption = self
+                .disruption
+                .take()
+                .or_else(|| earlier.disruption.clone().filter(|_| self.interrupted));
+        }
+    }
+}
+
+impl From<&Pod> for PodFacts {
+    fn from(pod: &Pod) -> Self {
+        let (no_spec, no_status) = (PodSpec::default(), PodStatus::default());
+        let (spec, status) =
+            (pod.spec.as_ref().unwrap_or(&no_spec), pod.status.as_ref().unwrap_or(&no_status));
+        let phase = match status.phase.as_deref() {
+            Some("Running" | "Unknown") => PodPhase::Running,
+            Some("Succeeded") => PodPhase::Succeeded,
+            Some("Failed") => PodPhase::Failed,
+            _ => PodPhase::Pending,
+        };
+        let of_job = pod.labels().contains_key(names::JOB_LABEL);
+        let owner = pod.owner_references().iter().find(|owner| of_job && owner.kind == "Job");
+        let service = pod.labels().get(names::SERVICE_LABEL).cloned();
+        let deleting = pod.metadata.deletion_timestamp.as_ref().map(|time| time.0);
+        Self {
+            namespace: pod.namespace().unwrap_or_default(),
+            name: pod.name_any(),
+            uid: pod.uid().unwrap_or_default(),
+            attempt: owner.map(|owner| owner.uid.clone()),
+            node: spec.node_name.clone().filter(|name| !name.is_empty()),
+            requests: requests(spec),
+            cards: pod
+                .annotations()
+                .get(CARDS_ANNOTATION)
+                .map(|text| cards(text))
+                .unwrap_or_default(),
+            interrupted: deleting.is_some()
+                && matches!(phase, PodPhase::Pending | PodPhase::Running),
+            disruption: of_job.then(|| disruption(status)).flatten(),
+            trouble: (of_job || service.is_some())
+                .then(|| trouble(status))
+                .flatten()
+                .map(|text| shortened(&text, 400)),
+            service,
+            phase,
+            deleting,
+        }
+    }
+}
+
+/// As the scheduler adds them up: init containers run one at a time, beside the sidecars before them.
+fn requests(spec: &PodSpec) -> Amounts {
+    let add = |total: &mut Amounts, container: &Container| {
+        let resources = container.resources.clone().unwrap_or_default();
+        let mut wanted = resources.limits.unwrap_or_default();
+        wanted.extend(resources.requests.unwrap_or_default());
+        for (name, quantity) in wanted {
+            let sum = total.entry(name.clone()).or_default();
+            *sum = sum.saturating_add(amount(&name, &quantity.0));
+        }
+    };
+    let (mut total, mut peaks) = (Amounts::new(), Vec::new());
+    for container in spec.init_containers.iter().flatten() {
+        if container.restart_policy.as_deref() == Some("Always") {
+            add(&mut total, container);
+        } else {
+            let mut peak = total.clone();
+            add(&mut peak, container);
+            peaks.extend(peak);
+        }
+    }
+    for container in &spec.containers {
+        add(&mut total, container);
+    }
+    let of_pod = spec.resources.iter().flat_map(|resources| resources.requests.iter().flatten());
+    for (name, peak) in peaks
+        .into_iter()
+        .chain(of_pod.map(|(name, quantity)| (name.clone(), amount(name, &quantity.0))))
+    {
+        total.entry(name).and_modify(|sum| *sum = peak.max(*sum)).or_insert(peak);
+    }
+    for (name, quantity) in spec.overhead.iter().flatten() {
+        *total.entry(name.clone()).or_default() += amount(name, &quantity.0);
+    }
+    total
+}
+
+/// `uuid,type,memory,cores` for each card, ended by `:`, with `;` between containers.
+fn cards(text: &str) -> Vec<CardUse> {
+    let card = |entry: &str| match entry.split(',').collect::<Vec<_>>().as_slice() {
+        [uuid, _, memory, cores, ..] => Some(CardUse {
+            uuid: (*uuid).to_owned(),
+            memory: memory.parse::<u32>().ok()?.into(),
+            cores: cores.parse::<u32>().ok()?.into(),
+        }),
+        _ => None,
+    };
+    text.split([':', ';']).filter_map(card).collect()
+}
+
+fn joined(reason: Option<&String>, message: Option<&String>) -> String {
+    reason
+        .into_iter()
+        .chain(message)
+        .map(|text| text.trim())
+        .filter(|text| !text.is_empty())
+        .collect::<Vec<_>>()
+        .join(": ")
+}
+
+fn disruption(status: &PodStatus) -> Option<String> {
+    let mut conditions = status.conditions.iter().flatten();
+    if let Some(target) =
+        conditions.find(|found| found.type_ == "DisruptionTarget" && found.status == "True")
+    {
+        return Some(joined(target.reason.as_ref(), target.message.as_ref()));
+    }
+    let turned_away = |reason: &&String| {
+        reason.starts_with("OutOf")
+            || ["UnexpectedAdmissionError", "NodeAffinity", "NodeShutdown"]
+                .contains(&reason.as_str())
+    };
+    if let Some(reason) = status.reason.as_ref().filter(turned_away) {
+        return Some(joined(Some(reason), status.message.as_ref()));
+    }
+    let gate = status
+        .init_container_statuses
+        .iter()
+        .flatten()
+        .find(|found| found.name == GATE_CONTAINER)?;
+    let refusal = gate.state.as_ref()?.terminated.as_ref().filter(|end| end.exit_code == 1)?;
+    Some(format!("its gate stayed shut: {}", joined(None, refusal.message.as_ref())))
+}
+
+fn trouble(status: &PodStatus) -> Option<String> {
+    let containers =
+        status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    let of_container = containers
+        .filter_map(|found| Some((&found.name, found.state.as_ref()?)))
+        .find_map(|(name, state)| {
+            if let Some(end) = state.terminated.as_ref().filter(|end| end.exit_code != 0) {
+                let why = joined(
+                    end.reason.as_ref().filter(|reason| *reason != "Error"),
+                    end.message.as_ref(),
+                );
+                return Some(
+                    format!("container {name} exited with code {} {why}", end.exit_code)
+                        .trim_end()
+                        .to_owned(),
+                );
+            }
+            let waiting = state.waiting.as_ref()?;
+            let routine = matches!(
+                waiting.reason.as_deref(),
+                None | Some("ContainerCreating" | "PodInitializing")
+            );
+            (!routine).then(|| joined(waiting.reason.as_ref(), waiting.message.as_ref()))
+        });
+    let mut conditions = status.conditions.iter().flatten();
+    let unscheduled =
+        conditions.find(|found| found.type_ == "PodScheduled" && found.status == "False");
+    (status.reason.as_ref().map(|reason| joined(Some(reason), status.message.as_ref())))
+        .or(of_container)
+        .or_else(|| unscheduled.map(|found| joined(found.reason.as_ref(), found.message.as_ref())))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::from_json;
+
+    #[test]
+    fn requests_add_up_as_the_scheduler_adds_them() {
+        let cpu = |cores: &str| json!({"name": "c", "resources": {"requests": {"cpu": cores}, "limits": {"cpu": "99", "nvidia.com/gpu": "1"}}});
+        let mut sidecar = cpu("1");
+        sidecar["restartPolicy"] = json!("Always");
+        let spec = from_json(
+            json!({"initContainers": [sidecar, cpu("4")], "containers": [cpu("500m"), cpu("2")], "overhead": {"cpu": "100m"}}),
+        );
+        assert_eq!(json!(requests(&spec)), json!({"cpu": 5100, "nvidia.com/gpu": 3}));
+    }
+}

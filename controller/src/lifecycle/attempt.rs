@@ -1,0 +1,344 @@
+//! Following an admitted job: is its attempt starting, running, done, or to be ended?
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use lattice_common::{
+    api::{Admission, JobPhase, LatticeJob, LatticeJobStatus, stored_time},
+    duration::{self, between, brief},
+    text::counted,
+};
+
+use super::{ChildJob, TIMED_OUT, end_attempt, finish, give_back, queue, say};
+use crate::fleet::pods::{PodFacts, PodPhase};
+
+/// Before the next attempt, when the last one never got to run. It keeps a lasting cause from spinning.
+const PAUSE: Duration = Duration::from_secs(10);
+
+/// A node, as it bears on one of the attempt's pods.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum NodeState {
+    Fine,
+    /// It takes no new work, and stops none.
+    Unfit(String),
+    /// A GPU that the pod may hold has a fatal fault. Only a `confirmed` one stops work that still runs.
+    Faulted {
+        why: String,
+        confirmed: bool,
+    },
+    Lost,
+}
+
+pub struct Observed<'a> {
+    /// The Job that this job owns, if there is one.
+    pub child: Option<&'a ChildJob>,
+    pub pods: &'a [&'a PodFacts],
+    /// Pods of this attempt that no longer exist, as they were last seen.
+    pub gone: &'a [&'a PodFacts],
+    pub node: &'a dyn Fn(&str, Option<&PodFacts>) -> NodeState,
+    /// Whether more is promised on a node than it has.
+    pub overdrawn: &'a dyn Fn(&str) -> bool,
+    /// The latest warning about the child or its pods, such as a quota's refusal.
+    pub warning: Option<&'a str>,
+    pub bind_timeout: Duration,
+    pub now: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Action {
+    Launch,
+    DeleteChild,
+    /// Pods whose kubelet will never confirm that they have stopped.
+    Abandon(Vec<String>),
+}
+
+/// Updates `status`. The action is safe only while the stored status is the one that was given.
+pub fn follow(
+    job: &LatticeJob,
+    status: &mut LatticeJobStatus,
+    seen: &Observed<'_>,
+) -> Option<Action> {
+    let Some(admission) = status.admission.clone() else {
+        let still_runs =
+            status.reason == TIMED_OUT && seen.child.is_some_and(|child| !child.deleting);
+        return still_runs.then_some(Action::DeleteChild);
+    };
+    if admission.ending.is_some() {
+        return wind_down(status, seen);
+    }
+    let child = seen.child.filter(|child| {
+        admission.child.as_ref().map_or(child.attempt == status.attempts, |uid| *uid == child.uid)
+    });
+    let attempt = Attempt { job, admission: &admission, child, seen };
+    if let (Some(child), Some(stored)) = (child, &mut status.admission) {
+        stored.child = Some(child.uid.clone());
+    }
+    attempt.advance(status)
+}
+
+fn wind_down(status: &mut LatticeJobStatus, seen: &Observed<'_>) -> Option<Action> {
+    if let Some(child) = seen.child {
+        return (!child.deleting).then_some(Action::DeleteChild);
+    }
+    let left: Vec<_> = seen.pods.iter().filter(|pod| !pod.has_ended()).collect();
+    let is_stranded = |pod: &PodFacts| {
+        pod.node.as_deref().is_some_and(|node| (seen.node)(node, None) == NodeState::Lost)
+    };
+    let overdue = left.iter().filter(|pod| {
+        is_stranded(pod) && pod.deleting.is_some_and(|deadline| deadline <= seen.now)
+    });
+    let overdue: Vec<_> = overdue.map(|pod| pod.name.clone()).collect();
+    if !overdue.is_empty() {
+        return Some(Action::Abandon(overdue));
+    }
+    if left.is_empty()
+        && let Some(ending) =
+            status.admission.as_ref().and_then(|admission| admission.ending.clone())
+    {
+        give_back(status, &ending.reason, seen.now);
+        status.last_ending = Some(ending.clone());
+        let message = if ending.reason == super::PREEMPTED {
+            "waits its turn".to_owned()
+        } else {
+            format!("{}; it will start again", ending.message)
+        };
+        queue(status, "Requeued", &message, seen.now);
+    }
+    None
+}
+
+struct Attempt<'a> {
+    job: &'a LatticeJob,
+    admission: &'a Admission,
+    child: Option<&'a ChildJob>,
+    seen: &'a Observed<'a>,
+}
+
+fn count<T>(items: impl Iterator<Item = T>) -> u32 {
+    items.count().try_into().unwrap_or(u32::MAX)
+}
+
+impl<'a> Attempt<'a> {
+    fn all_pods(&self) -> impl Iterator<Item = &'a PodFacts> + use<'a> {
+        self.seen.pods.iter().chain(self.seen.gone).copied()
+    }
+
+    /// Pods that ended so by themselves. An evicted worker that exits 0 has not succeeded.
+    fn ended(&self, phase: PodPhase) -> impl Iterator<Item = &'a PodFacts> + use<'a> {
+        self.all_pods()
+            .filter(move |pod| pod.phase == phase && !pod.interrupted && pod.disruption.is_none())
+    }
+
+    fn advance(&self, status: &mut LatticeJobStatus) -> Option<Action> {
+        let (spec, now) = (&self.job.spec, self.seen.now);
+        let recorded_successes = status.succeeded;
+        self.count_pods(status);
+        let is_untouched = self.all_pods().all(|pod| !pod.interrupted && pod.disruption.is_none());
+        let wanted = spec.completions.unwrap_or(spec.workers);
+        if status.succeeded >= wanted
+            || (is_untouched && self.child.is_some_and(|child| child.complete))
+        {
+            status.succeeded = status.succeeded.max(wanted);
+            finish(
+                status,
+                JobPhase::Succeeded,
+                "Completed",
+                &format!("{} succeeded", counted(status.succeeded, "worker")),
+                now,
+            );
+            return None;
+        }
+        let limit = spec.timeout.as_deref().and_then(|text| duration::parse(text).ok());
+        // The stored start is cut to a whole second, which must not shorten the job's time.
+        let this_run = self
+            .admission
+            .running_since
+            .as_ref()
+            .map(|since| between(since.0, now).saturating_sub(Duration::from_secs(1)));
+        if let Some(limit) = limit.filter(|limit| {
+            this_run.is_some_and(|run| run + Duration::from_secs(status.run_seconds) >= *limit)
+        }) {
+            finish(
+                status,
+                JobPhase::Failed,
+                TIMED_OUT,
+                &format!("it ran past its timeout of {}", brief(limit)),
+                now,
+            );
+            return None;
+        }
+        let failure = self.failure(is_untouched);
+        if let Some((reason, message)) = self.outside_cause(failure.is_some(), recorded_successes) {
+            let pause =
+                (self.admission.running_since.is_none() && reason != "NodeUnfit").then_some(PAUSE);
+            end_attempt(status, reason, &message, pause, now);
+        } else if let Some(failure) = failure {
+            self.spend_retry(status, &failure);
+        } else if self.child.is_none() {
+            return Some(if self.seen.child.is_some() {
+                Action::DeleteChild
+            } else {
+                Action::Launch
+            });
+        } else {
+            self.describe(status);
+        }
+        None
+    }
+
+    fn count_pods(&self, status: &mut LatticeJobStatus) {
+        let running = count(self.seen.pods.iter().filter(|pod| pod.phase == PodPhase::Running));
+        status.active = running.max(self.child.map_or(0, |child| child.running));
+        status.succeeded = status.succeeded.max(count(self.ended(PodPhase::Succeeded)));
+        status.failed = status.failed.max(count(self.ended(PodPhase::Failed)));
+        if status.active + status.succeeded + status.failed > 0
+            && let Some(stored) = &mut status.admission
+        {
+            let since = stored.running_since.get_or_insert(stored_time(self.seen.now));
+            status.start_time.get_or_insert_with(|| since.clone());
+        }
+    }
+
+    /// How the work itself failed.
+    fn failure(&self, is_untouched: bool) -> Option<String> {
+        if let Some(pod) = self.ended(PodPhase::Failed).next() {
+            return Some(format!(
+                "worker {} failed: {}",
+                pod.name,
+                pod.trouble.as_deref().unwrap_or("see its log")
+            ));
+        }
+        // The child's word alone counts once no pod is left to say more.
+        let is_quiet = self.seen.pods.iter().all(|pod| pod.has_ended());
+        let (reason, message) = self
+            .child?
+            .failure
+            .as_ref()
+            .filter(|(reason, _)| is_untouched && is_quiet && reason != "PodFailurePolicy")?;
+        Some(format!("its Job failed: {reason} {message}").trim_end().to_owned())
+    }
+
+    /// What ends the attempt through no fault of the job's, and so spends no retry.
+    fn outside_cause(
+        &self,
+        has_failed: bool,
+        recorded_successes: u32,
+    ) -> Option<(&'static str, String)> {
+        if let Some((pod, why)) =
+            self.all_pods().find_map(|pod| Some((&pod.name, pod.disruption.as_ref()?)))
+        {
+            return Some(("Evicted", format!("worker {pod} was evicted ({why})")));
+        }
+        for pod in self.all_pods().filter(|pod| pod.phase != PodPhase::Succeeded) {
+            match pod.node.as_deref().map(|node| (node, (self.seen.node)(node, Some(pod)))) {
+                Some((node, NodeState::Lost)) => {
+                    return Some(("NodeLost", format!("node {node} was lost")));
+                }
+                Some((node, NodeState::Faulted { why, confirmed })) if confirmed || has_failed => {
+                    return Some(("NodeFault", format!("node {node} has a fatal fault: {why}")));
+                }
+                _ => {}
+            }
+        }
+        if has_failed {
+            return None;
+        }
+        if self.admission.child.is_some() && self.child.is_none_or(|child| child.deleting) {
+            return Some(("ChildDeleted", "its Job was deleted".to_owned()));
+        }
+        if let Some(pod) = self.all_pods().find(|pod| pod.interrupted) {
+            return Some(("Evicted", format!("worker {} was deleted", pod.name)));
+        }
+        // Both happened while no controller was watching.
+        let unseen = |child: &ChildJob| {
+            let exited_unseen = child.succeeded > recorded_successes
+                && count(self.all_pods()) < self.job.spec.workers;
+            (exited_unseen && self.admission.running_since.is_some())
+                || child.failure.as_ref().is_some_and(|(reason, _)| reason == "PodFailurePolicy")
+        };
+        if self.child.is_some_and(unseen) {
+            return Some(("Evicted", "a worker was evicted".to_owned()));
+        }
+        self.cannot_be_bound()
+    }
+
+    fn cannot_be_bound(&self) -> Option<(&'static str, String)> {
+        let bound = || self.all_pods().filter_map(|pod| pod.node.as_deref());
+        let under_way =
+            self.job.status.as_ref().is_some_and(|status| status.phase == JobPhase::Running);
+        if under_way
+            || count(bound()) >= self.job.spec.workers
+            || self.child.is_some_and(|child| child.running >= self.job.spec.workers)
+        {
+            return None;
+        }
+        let refused = self.seen.pods.iter().any(|pod| pod.node.is_none() && pod.trouble.is_some());
+        for (node, planned) in &self.admission.nodes {
+            let why = match (self.seen.node)(node, None) {
+                _ if count(bound().filter(|name| name == node)) >= *planned => continue,
+                NodeState::Unfit(why) | NodeState::Faulted { why, .. } => why,
+                NodeState::Lost => "was lost".to_owned(),
+                NodeState::Fine if refused && (self.seen.overdrawn)(node) => {
+                    "was filled by other pods".to_owned()
+                }
+                NodeState::Fine => continue,
+            };
+            return Some(("NodeUnfit", format!("before its pods were bound, node {node} {why}")));
+        }
+        let is_late = !self.admission.nodes.is_empty()
+            && between(self.admission.time.0, self.seen.now) > self.seen.bind_timeout;
+        let cause = self.trouble().map(|why| format!(" ({why})")).unwrap_or_default();
+        is_late.then(|| {
+            (
+                "BindTimeout",
+                format!(
+                    "its pods were not all bound within {}{cause}",
+                    brief(self.seen.bind_timeout)
+                ),
+            )
+        })
+    }
+
+    fn trouble(&self) -> Option<&'a str> {
+        let waiting = || self.seen.pods.iter().filter(|pod| pod.phase == PodPhase::Pending);
+        let is_incomplete =
+            waiting().next().is_some() || count(self.all_pods()) < self.job.spec.workers;
+        waiting()
+            .find_map(|pod| pod.trouble.as_deref())
+            .or(self.seen.warning.filter(|_| is_incomplete))
+    }
+
+    fn spend_retry(&self, status: &mut LatticeJobStatus, failure: &str) {
+        let limit = self.job.spec.backoff_limit;
+        status.failed = status.failed.max(1);
+        if status.retries < limit {
+            status.retries += 1;
+            end_attempt(
+                status,
+                "Retrying",
+                &format!("retry {} of {limit} after {failure}", status.retries),
+                None,
+                self.seen.now,
+            );
+        } else {
+            let message = format!("backoffLimit of {limit} is spent; {failure}");
+            finish(status, JobPhase::Failed, "BackoffLimitExceeded", &message, self.seen.now);
+        }
+    }
+
+    fn describe(&self, status: &mut LatticeJobStatus) {
+        let workers = self.job.spec.workers;
+        if status.active + status.succeeded >= workers || status.phase == JobPhase::Running {
+            say(
+                status,
+                JobPhase::Running,
+                "Running",
+                &format!("{} of {} running", status.active, counted(workers, "worker")),
+            );
+        } else if let Some(why) = self.trouble() {
+            say(status, JobPhase::Pending, "PodsBlocked", &format!("its pods cannot start: {why}"));
+        } else if status.reason == "PodsBlocked" {
+            say(status, JobPhase::Pending, "Starting", "its pods are starting");
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! A job's status from one moment to the next.
+//!
+//! Each attempt is one child Job that never retries, so a failure, a preemption and a node's fault
+//! all take one path: `attempt` decides that it has ended and stores why, its pods are stopped, and
+//! only then is the admission given back.
+
+mod attempt;
+mod child;
+
+use std::{collections::BTreeMap, time::Duration};
+
+pub use attempt::{Action, NodeState, Observed, follow};
+pub use child::ChildJob;
+use jiff::Timestamp;
+use lattice_common::{
+    api::{Admission, Backends, Ending, JobPhase, LatticeJobStatus, set_condition, stored_time},
+    duration::{after, between},
+    text::{counted, listed, shortened},
+};
+
+pub const ADMITTED: &str = "NativeAdmitted";
+pub const QUEUED: &str = "NativeQueued";
+pub const PREEMPTED: &str = "NativePreempted";
+pub const TIMED_OUT: &str = "Timeout";
+
+fn say(status: &mut LatticeJobStatus, phase: JobPhase, reason: &str, message: &str) {
+    (status.phase, status.reason, status.message) =
+        (phase, reason.to_owned(), shortened(message, 1500));
+}
+
+/// It cannot be admitted until someone mends its spec or the cluster's settings.
+pub fn hold(status: &mut LatticeJobStatus, reason: &str, message: &str) {
+    say(status, JobPhase::Pending, reason, message);
+    status.conditions.retain(|condition| condition.type_ != QUEUED);
+}
+
+/// It waits its turn. A job that was preempted goes on saying so.
+pub fn queue(status: &mut LatticeJobStatus, reason: &str, message: &str, now: Timestamp) {
+    match status.last_ending.clone().filter(|ending| ending.reason == PREEMPTED) {
+        Some(ending) => say(
+            status,
+            JobPhase::Preempted,
+            reason,
+            &format!("{}; back in the queue, it {message}", ending.message),
+        ),
+        None => say(status, JobPhase::Queued, reason, message),
+    }
+    set_condition(&mut status.conditions, QUEUED, true, reason, &status.message, now);
+}
+
+/// What a job is given when it is admitted.
+pub struct Grant {
+    /// Absent when our own queues had no say.
+    pub queue: Option<String>,
+    pub nodes: BTreeMap<String, u32>,
+    pub milli_gpu: i64,
+    pub backends: Backends,
+}
+
+pub fn admit(status: &mut LatticeJobStatus, grant: Grant, now: Timestamp) {
+    let Grant { queue, nodes, milli_gpu, backends } = grant;
+    let message = match &queue {
+        Some(queue) => format!(
+            "admitted by queue {queue} to {}: {}",
+            counted(nodes.len(), "node"),
+            listed(nodes.keys(), 8)
+        ),
+        None => "starting".to_owned(),
+    };
+    say(status, JobPhase::Pending, if queue.is_some() { ADMITTED } else { "Starting" }, &message);
+    if queue.is_some() {
+        set_condition(&mut status.conditions, ADMITTED, true, "Admitted", &message, now);
+        status.queue = queue;
+    }
+    if status.conditions.iter().any(|condition| condition.type_ == QUEUED) {
+        set_condition(&mut status.conditions, QUEUED, false, "Admitted", "", now);
+    }
+    status.conditions.retain(|condition| condition.type_ != PREEMPTED);
+    status.attempts += 1;
+    (status.active, status.succeeded, status.failed) = (0, 0, 0);
+    status.backends = Some(backends);
+    status.admission = Some(Admission {
+        time: stored_time(now),
+        nodes,
+        milli_gpu,
+        child: None,
+        running_since: None,
+        ending: None,
+    });
+}
+
+/// The attempt's Job could not be created, so it is as if the attempt had never been.
+pub fn undo_admission(status: &mut LatticeJobStatus, message: &str, now: Timestamp) {
+    give_back(status, "Blocked", now);
+    status.attempts = status.attempts.saturating_sub(1);
+    status.backends = status.backends.take().filter(|_| status.attempts > 0);
+    hold(status, "Blocked", message);
+}
+
+fn give_back(status: &mut LatticeJobStatus, reason: &str, now: Timestamp) -> Option<Admission> {
+    if status.conditions.iter().any(|condition| condition.type_ == ADMITTED) {
+        set_condition(&mut status.conditions, ADMITTED, false, reason, "", now);
+    }
+    status.active = 0;
+    status.admission.take()
+}
+
+fn stop_the_clock(status: &mut LatticeJobStatus, now: Timestamp) {
+    let since = status.admission.as_ref().and_then(|admission| admission.running_since.as_ref());
+    status.run_seconds += since.map_or(0, |since| between(since.0, now).as_secs());
+}
+
+/// Ends the attempt, to try again after `pause`. It keeps its GPUs until its pods are gone.
+fn end_attempt(
+    status: &mut LatticeJobStatus,
+    reason: &str,
+    message: &str,
+    pause: Option<Duration>,
+    now: Timestamp,
+) {
+    stop_the_clock(status, now);
+    say(
+        status,
+        if reason == PREEMPTED { JobPhase::Preempted } else { JobPhase::Pending },
+        reason,
+        message,
+    );
+    if let Some(admission) = &mut status.admission {
+        let not_before = pause.map(|pause| stored_time(after(now, pause)));
+        admission.ending = Some(Ending {
+            reason: reason.to_owned(),
+            message: status.message.clone(),
+            time: stored_time(now),
+            held_for: None,
+            not_before,
+        });
+    }
+}
+
+/// `held_for` is the [`claim`] of the job that gets its GPUs.
+pub fn preempt(
+    status: &mut LatticeJobStatus,
+    message: &str,
+    held_for: Option<String>,
+    now: Timestamp,
+) {
+    end_attempt(status, PREEMPTED, message, None, now);
+    set_condition(&mut status.conditions, PREEMPTED, true, "Preempted", message, now);
+    if let Some(ending) = status.admission.as_mut().and_then(|admission| admission.ending.as_mut())
+    {
+        ending.held_for = held_for;
+    }
+}
+
+/// Names one wait of one job, so that a claim lapses once the job has been admitted.
+pub fn claim(uid: &str, status: Option<&LatticeJobStatus>) -> String {
+    format!("{uid}/{}", status.map_or(0, |status| status.attempts))
+}
+
+fn finish(
+    status: &mut LatticeJobStatus,
+    phase: JobPhase,
+    reason: &str,
+    message: &str,
+    now: Timestamp,
+) {
+    stop_the_clock(status, now);
+    status.admission = None;
+    status.active = 0;
+    say(status, phase, reason, message);
+    status.completion_time = Some(stored_time(now));
+    let kind = if phase == JobPhase::Succeeded { "Complete" } else { "Failed" };
+    set_condition(&mut status.conditions, kind, true, reason, &status.message, now);
+}
+
+#[cfg(test)]
+mod tests;
