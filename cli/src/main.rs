@@ -45,7 +45,7 @@ enum Command {
     /// Deletes a job or a service. Its volumes stay
     Delete(target::Named),
     /// Compares a recipe with a snapshot or the live fleet, or two snapshots
-    Diff(diff::Options),
+    Diff(Box<diff::Options>),
     /// Prints the objects that jobs and services compile to, with no cluster
     Render(render::Options),
     /// Overrides a node's checks for a while, or clears its logged faults
@@ -67,7 +67,7 @@ fn main() -> ExitCode {
 async fn run(Arguments { command, target }: Arguments) -> anyhow::Result<Outcome> {
     match command {
         Command::Train(options) => return options.run(&target).await,
-        Command::Diff(options) => return diff::run(options, &target).await,
+        Command::Diff(options) => return diff::run(*options, &target).await,
         Command::Serve(options) => options.run(&target).await?,
         Command::Get(options) => get::run(options, target).await?,
         Command::Why(named) => why::run(&named, &target).await?,

@@ -26,8 +26,8 @@ pub(crate) struct Options {
 }
 
 enum Parsed {
-    Job(LatticeJob),
-    Service(LatticeService),
+    Job(Box<LatticeJob>),
+    Service(Box<LatticeService>),
 }
 
 async fn read(source: &Source, target: &Target) -> anyhow::Result<Vec<Document>> {
@@ -59,8 +59,8 @@ pub(crate) async fn run(options: &Options, target: &Target) -> anyhow::Result<()
     for document in &documents {
         let Some(parsed) = parse(document, target.namespace.as_deref())? else { continue };
         let workload = match &parsed {
-            Parsed::Job(found) => Workload::from(found),
-            Parsed::Service(found) => Workload::from(found),
+            Parsed::Job(found) => Workload::from(&**found),
+            Parsed::Service(found) => Workload::from(&**found),
         };
         // A job and a service of one name would both want the ServiceAccount and the Service.
         if !seen.insert((workload.id.namespace.clone(), workload.id.name.clone())) {
@@ -125,11 +125,11 @@ fn parse(document: &Document, namespace: Option<&str>) -> Result<Option<Parsed>,
         // A bare `name` and `spec` is shorthand for a job.
         kind if kind == Some("LatticeJob") || (kind.is_none() && document.has("name")) => {
             parts(document, namespace).map(|(metadata, spec)| {
-                Some(Parsed::Job(LatticeJob { metadata, spec, status: None }))
+                Some(Parsed::Job(Box::new(LatticeJob { metadata, spec, status: None })))
             })
         }
         Some("LatticeService") => parts(document, namespace).map(|(metadata, spec)| {
-            Some(Parsed::Service(LatticeService { metadata, spec, status: None }))
+            Some(Parsed::Service(Box::new(LatticeService { metadata, spec, status: None })))
         }),
         Some("LatticeCluster") => Ok(None),
         Some(kind) if closest(kind, COMPILED).is_none() => {

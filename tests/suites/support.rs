@@ -2,8 +2,10 @@
 
 use std::fs;
 
-use lattice_lab::{Process, SimulatedHost, eventually};
-use serde_json::Value;
+use lattice_lab::{
+    Cluster, Finished, Process, SimulatedHost, eventually, program, run_with_input, workspace,
+};
+use serde_json::{Value, json};
 
 /// The first check whose name starts with `name`, in a judgement or a report's status.
 #[track_caller]
@@ -27,13 +29,11 @@ pub(crate) fn assert_mentions(found: impl std::fmt::Display, parts: &[&str]) {
 
 /// Writes a recipe beside the host, and returns the flag that names it.
 pub(crate) fn recipe(host: &SimulatedHost, constraints: &[(&str, &str)]) -> &'static str {
-    let constraints: Vec<_> = constraints
-        .iter()
-        .map(|(name, value)| serde_json::json!({"name": name, "value": value}))
-        .collect();
+    let constraints: Vec<_> =
+        constraints.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
     fs::write(
         host.beside("recipe.json"),
-        serde_json::json!({"kind": "RecipeResult", "constraints": constraints}).to_string(),
+        json!({"kind": "RecipeResult", "constraints": constraints}).to_string(),
     )
     .unwrap();
     "--recipe recipe.json"
@@ -76,4 +76,52 @@ pub(crate) fn await_passes(agent: &Process, more: u32) {
     let passes = || agent.metric("aicr_node_validation_total").unwrap_or(0.0);
     let goal = passes() + f64::from(more);
     eventually("more passes of the agent", || passes() >= goal);
+}
+
+/// One of our resources. `spec` is YAML.
+pub(crate) fn resource(kind: &str, name: &str, spec: &str) -> String {
+    format!(
+        "{{apiVersion: lattice.dev/v1alpha1, kind: {kind}, metadata: {{name: {name}}}, spec: {{{spec}}}}}"
+    )
+}
+
+/// Creates a job in namespace `default`, with one container unless `spec` has its own. Returns its path.
+pub(crate) fn submit(cluster: &Cluster, name: &str, spec: &str) -> String {
+    let containers =
+        if spec.contains("containers:") { "" } else { "containers: {main: {image: example}}," };
+    let job: Value =
+        serde_saphyr::from_str(&resource("LatticeJob", name, &format!("{containers} {spec}")))
+            .unwrap();
+    cluster.request("POST", "default/latticejobs", Some(&job)).unwrap();
+    format!("default/latticejobs/{name}")
+}
+
+pub(crate) fn nodes_of(pods: &[Value]) -> Vec<&str> {
+    let mut nodes: Vec<_> = pods.iter().map(|pod| text(&pod["spec"]["nodeName"])).collect();
+    nodes.sort_unstable();
+    nodes
+}
+
+pub(crate) fn version(cluster: &Cluster, object: &str) -> String {
+    text(&cluster.get(object)["metadata"]["resourceVersion"]).to_owned()
+}
+
+/// For showing that something does not happen: by now the controller would have done it.
+pub(crate) fn await_controller_passes(controller: &Process, more: u32) {
+    let passes =
+        || controller.metric("lattice_controller_pass_duration_seconds_count").unwrap_or(0.0);
+    let goal = passes() + f64::from(more);
+    eventually("more passes of the controller", || passes() >= goal);
+}
+
+/// `lattice` with no cluster, from the workspace's root.
+pub(crate) fn offline(arguments: &str, input: &str) -> Finished {
+    run_with_input(
+        program("lattice").current_dir(workspace()).args(arguments.split_whitespace()),
+        input,
+    )
+}
+
+pub(crate) fn project_file(path: &str) -> String {
+    fs::read_to_string(workspace().join(path)).unwrap()
 }

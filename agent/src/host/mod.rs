@@ -1,5 +1,6 @@
 //! Reading the host, whose root may be mounted at any folder.
 
+mod dbus;
 pub(crate) mod device_plugin;
 pub(crate) mod driver;
 pub(crate) mod infiniband;

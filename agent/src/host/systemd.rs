@@ -1,11 +1,13 @@
 //! Unit properties, from systemd's private D-Bus socket.
 
-use std::{collections::HashMap, os::unix::net::UnixStream, time::Duration};
+use std::{collections::BTreeSet, io::ErrorKind, time::Duration};
 
 use lattice_common::snapshot::{Readings, Values};
-use zbus::{Connection, OwnedVariant, Variant};
 
-use super::Host;
+use super::{
+    Host,
+    dbus::{Connection, Value},
+};
 use crate::probe::Wanted;
 
 const DEFAULT_UNITS: [&str; 3] = ["containerd.service", "docker.service", "kubelet.service"];
@@ -15,31 +17,28 @@ const NOT_IN_AICR: [&str; 6] =
     ["AllowedCPUs", "AllowedMemoryNodes", "Asserts", "BPFProgram", "BusName", "Id"];
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 
-pub(crate) async fn read(host: &Host, wanted: &Wanted) -> Readings {
+pub(crate) fn read(host: &Host, wanted: &Wanted) -> Readings {
     let mut readings = Readings::default();
-    match tokio::time::timeout(ANSWER_LIMIT, read_units(host, wanted, &mut readings)).await {
-        Ok(Ok(())) => {}
-        Ok(Err(error)) => readings.insert_gap(
+    if let Err(error) = read_units(host, wanted, &mut readings) {
+        readings.insert_gap(
             "SystemD",
             format!("cannot ask systemd through /run/systemd/private: {error}"),
-        ),
-        Err(_) => readings.insert_gap("SystemD", "systemd did not answer"),
+        );
     }
     readings
 }
 
-async fn read_units(host: &Host, wanted: &Wanted, into: &mut Readings) -> zbus::Result<()> {
-    let socket = UnixStream::connect(host.path("run/systemd/private"))?;
-    let connection = zbus::connection::Builder::unix_stream(socket).p2p().build().await?;
+fn read_units(host: &Host, wanted: &Wanted, into: &mut Readings) -> std::io::Result<()> {
+    let mut connection = Connection::open(&host.path("run/systemd/private"), ANSWER_LIMIT)?;
     let named = wanted.sections().filter_map(|section| section.strip_prefix("SystemD."));
-    for unit in DEFAULT_UNITS.into_iter().chain(named).collect::<std::collections::BTreeSet<_>>() {
+    for unit in DEFAULT_UNITS.into_iter().chain(named).collect::<BTreeSet<_>>() {
         let section = format!("SystemD.{unit}");
         let is_wanted = |key: &str| {
             wanted.everything
                 || DEFAULT_PROPERTIES.contains(&key)
                 || wanted.keys(&section).any(|named| named == key)
         };
-        match properties(&connection, unit).await {
+        match connection.properties(&object_path(unit)) {
             Ok(all) => {
                 let kept = all.iter().filter(|(key, _)| is_wanted(key));
                 into.insert(
@@ -48,16 +47,17 @@ async fn read_units(host: &Host, wanted: &Wanted, into: &mut Readings) -> zbus::
                         .collect::<Values>(),
                 );
             }
-            Err(error) => into.insert_gap(&section, error.to_string()),
+            // systemd's own refusal, which concerns this unit alone.
+            Err(error) if error.kind() == ErrorKind::Other => {
+                into.insert_gap(&section, error.to_string());
+            }
+            Err(error) => return Err(error),
         }
     }
     Ok(())
 }
 
-async fn properties(
-    connection: &Connection,
-    unit: &str,
-) -> zbus::Result<HashMap<String, OwnedVariant>> {
+fn object_path(unit: &str) -> String {
     let escape = |byte: u8| {
         if byte.is_ascii_alphanumeric() {
             char::from(byte).to_string()
@@ -65,54 +65,27 @@ async fn properties(
             format!("_{byte:02x}")
         }
     };
-    let path =
-        format!("/org/freedesktop/systemd1/unit/{}", unit.bytes().map(escape).collect::<String>());
-    let (service, interface) =
-        (Some("org.freedesktop.systemd1"), Some("org.freedesktop.DBus.Properties"));
-    // The empty name asks for the properties of every interface.
-    connection.call_method(service, path, interface, "GetAll", &"").await?.body().deserialize()
+    format!("/org/freedesktop/systemd1/unit/{}", unit.bytes().map(escape).collect::<String>())
 }
 
 /// The property as text, unless it can hold a secret.
-fn reading(key: &str, value: &Variant<'_>) -> Option<String> {
-    let secret = key == "Environment"
-        || key == "UnsetEnvironment"
-        || key == "StandardInputData"
+fn reading(key: &str, value: &Value) -> Option<String> {
+    let is_secret = ["Environment", "UnsetEnvironment", "StandardInputData"].contains(&key)
         || key.contains("Credential");
     match value {
-        _ if secret || NOT_IN_AICR.contains(&key) => None,
+        _ if is_secret || NOT_IN_AICR.contains(&key) => None,
         // Arguments can hold tokens, so of each command only the program is kept.
-        Variant::Array(commands) if key.starts_with("Exec") => {
-            Some(list(commands.inner().iter().map(|command| match command {
-                Variant::Structure(parts) => parts.fields().first().map(text).unwrap_or_default(),
-                other => text(other),
-            })))
-        }
-        _ => Some(text(value)),
+        Value::List(commands) if key.starts_with("Exec") => Some(
+            Value::List(
+                commands
+                    .iter()
+                    .map(|command| command.items().first().unwrap_or(command).clone())
+                    .collect(),
+            )
+            .to_string(),
+        ),
+        _ => Some(value.to_string()),
     }
-}
-
-/// As Go prints it, which is what AICR records.
-fn text(value: &Variant<'_>) -> String {
-    match value {
-        Variant::U8(number) => number.to_string(),
-        Variant::I16(number) => number.to_string(),
-        Variant::U16(number) => number.to_string(),
-        Variant::I32(number) => number.to_string(),
-        Variant::U32(number) => number.to_string(),
-        Variant::I64(number) => number.to_string(),
-        Variant::U64(number) => number.to_string(),
-        Variant::Str(text) => text.to_string(),
-        Variant::ObjectPath(path) => path.to_string(),
-        Variant::Variant(inner) => text(inner),
-        Variant::Array(items) => list(items.inner().iter().map(text)),
-        Variant::Structure(parts) => list(parts.fields().iter().map(text)),
-        other => other.to_string(),
-    }
-}
-
-fn list(items: impl Iterator<Item = String>) -> String {
-    format!("[{}]", items.collect::<Vec<_>>().join(" "))
 }
 
 #[cfg(test)]
@@ -120,16 +93,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn properties_read_as_aicr_prints_them_without_secrets() {
-        let read = |key, value: Variant<'_>| reading(key, &value);
-        assert_eq!(read("LimitNOFILE", u64::MAX.into()).unwrap(), "18446744073709551615");
+    fn secrets_are_left_out() {
+        let texts = |items: &[&str]| {
+            Value::List(items.iter().map(|text| Value::Text((*text).to_owned())).collect())
+        };
+        let command = Value::List(vec![
+            Value::Text("/bin/k3s".into()),
+            texts(&["/bin/k3s", "--token=secret"]),
+        ]);
+        assert_eq!(reading("ExecStart", &Value::List(vec![command])).unwrap(), "[/bin/k3s]");
+        assert_eq!(reading("After", &texts(&["a", "b"])).unwrap(), "[a b]");
         assert_eq!(
-            read("SystemCallFilter", (false, vec!["a", "b"]).into()).unwrap(),
-            "[false [a b]]"
+            [
+                reading("Environment", &texts(&["TOKEN=secret"])),
+                reading("SetCredential", &texts(&["secret"]))
+            ],
+            [None, None]
         );
-        let command = vec![("/bin/k3s", vec!["/bin/k3s", "--token=secret"], false)];
-        assert_eq!(read("ExecStart", command.into()).unwrap(), "[/bin/k3s]");
-        assert_eq!(read("Environment", vec!["TOKEN=secret"].into()), None);
-        assert_eq!(read("SetCredential", "secret".into()), None);
     }
 }

@@ -31,7 +31,9 @@ pub(crate) fn run() -> io::Result<()> {
                     Part::Sysctls => {
                         send(&Message::Readings(os::read_sysctls(&request.host, &request.wanted)));
                     }
-                    Part::Units => read_units(request),
+                    Part::Units => {
+                        send(&Message::Readings(systemd::read(&request.host, &request.wanted)));
+                    }
                     Part::Nvml => read_gpus(request),
                 }
                 send(&Message::Done(part));
@@ -63,12 +65,6 @@ fn read_files(Request { host, wanted, .. }: &Request) {
     let mut ports = Readings::default();
     ports.insert(section::INFINIBAND, infiniband::read(host));
     send(&Message::Readings(ports));
-}
-
-fn read_units(request: &Request) {
-    if let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        send(&Message::Readings(runtime.block_on(systemd::read(&request.host, &request.wanted))));
-    }
 }
 
 fn read_gpus(request: &Request) {

@@ -1,1 +1,322 @@
+use lattice_common::api::{LatticeJob, LatticeService, names};
+use serde_json::{Value, json};
 
+use super::*;
+use crate::testing::from_json;
+
+fn with(mut base: Value, more: &Value) -> Value {
+    base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    base
+}
+
+fn resource<T: serde::de::DeserializeOwned>(id: &str, spec: &Value) -> T {
+    let (namespace, name) = id.split_once('/').unwrap();
+    from_json(
+        json!({"metadata": {"namespace": namespace, "name": name}, "spec": with(json!({"containers": {"main": {"image": "i"}}}), spec)}),
+    )
+}
+
+fn cluster(spec: Value) -> Platform {
+    Platform::new(from_json(spec), Found::everything(), names::COMPLIANT_LABEL)
+}
+
+fn pod_of(spec: &Value, platform: &Platform) -> Result<Value, String> {
+    let objects = job::render(&resource("a/j", spec), platform, &Peers::default())
+        .map_err(|error| error.to_string())?;
+    Ok(objects.last().unwrap()["spec"]["tasks"][0]["template"]["spec"].clone())
+}
+
+fn granted(mode: &str, gpu: &Value) -> Result<Value, String> {
+    let pod = pod_of(
+        &json!({"gpu": gpu}),
+        &cluster(json!({"gpu": {"sharing": {"mode": mode, "replicas": 4}}})),
+    )?;
+    let resources = &pod["containers"][0]["resources"];
+    assert_eq!(resources["requests"], resources["limits"]);
+    Ok(resources["limits"].clone())
+}
+
+#[test]
+fn each_kind_of_sharing_gets_its_own_resources() {
+    for (mode, gpu, expected) in [
+        ("none", json!({"count": 4}), json!({"nvidia.com/gpu": "4"})),
+        ("none", json!({"share": 2}), json!({"nvidia.com/gpu": "2"})),
+        ("none", json!({"memory": "20Gi", "isolation": "full"}), json!({"nvidia.com/gpu": "1"})),
+        ("hami", json!({"count": 8}), json!({"volcano.sh/vgpu-number": "8"})),
+        (
+            "hami",
+            json!({"memory": "20Gi", "compute": 30}),
+            json!({"volcano.sh/vgpu-number": "1", "volcano.sh/vgpu-memory": "320", "volcano.sh/vgpu-cores": "30"}),
+        ),
+        (
+            "hami",
+            json!({"share": "0.25", "model": "H100"}),
+            json!({"volcano.sh/vgpu-number": "1", "volcano.sh/vgpu-memory": "318", "volcano.sh/vgpu-cores": "25"}),
+        ),
+        ("mig", json!({"migProfile": "1g.10gb+me"}), json!({"nvidia.com/mig-1g.10gb.me": "1"})),
+        ("mig", json!({"memory": "9Gi"}), json!({"nvidia.com/mig-1g.10gb": "1"})),
+        ("mig", json!({"memory": "10Gi"}), json!({"nvidia.com/mig-1g.20gb": "1"})),
+        ("mig", json!({"share": "0.25", "model": "H200"}), json!({"nvidia.com/mig-2g.35gb": "1"})),
+        ("mps", json!({"share": "0.25"}), json!({"nvidia.com/gpu": "1"})),
+        ("dra", json!({"count": 2}), Value::Null),
+    ] {
+        assert_eq!(granted(mode, &gpu), Ok(expected), "{gpu} under {mode}");
+    }
+}
+
+#[test]
+fn what_cannot_be_isolated_is_refused_and_never_widened() {
+    for (mode, gpu, expected) in [
+        ("none", json!({"memory": "20Gi"}), "spec.gpu.memory: this cluster cannot isolate"),
+        ("none", json!({"share": "0.5", "isolation": "full"}), "spec.gpu.isolation: a whole GPU"),
+        (
+            "none",
+            json!({"isolation": "dra"}),
+            "spec.gpu.isolation: this cluster does not offer dra",
+        ),
+        (
+            "hami",
+            json!({"migProfile": "1g.10gb"}),
+            "spec.gpu.migProfile: this cluster does not offer mig",
+        ),
+        ("hami", json!({"share": "1.5"}), "spec.gpu.share"),
+        ("hami", json!({"memory": 20}), "spec.gpu.memory: is in bytes"),
+        ("hami", json!({"memory": "30Gi", "model": "L4"}), "spec.gpu.memory: is more than"),
+        (
+            "hami",
+            json!({"model": "H1000"}),
+            "spec.gpu.model: `H1000` is not a GPU model; give one such as H100",
+        ),
+        ("mig", json!({"memory": "8Gi", "model": "L40S"}), "spec.gpu.model: this GPU has no MIG"),
+        ("mig", json!({"memory": "79Gi"}), "spec.gpu.memory: no MIG profile is large enough"),
+        (
+            "mps",
+            json!({"share": "0.5"}),
+            "spec.gpu.share: MPS splits each GPU of this cluster 4 ways",
+        ),
+        ("mps", json!({"share": "0.25", "count": 2}), "spec.gpu.count"),
+    ] {
+        let error = granted(mode, &gpu).unwrap_err();
+        assert!(error.starts_with(expected), "{gpu} under {mode}: {error}");
+    }
+}
+
+#[test]
+fn mps_limits_cannot_be_overridden_and_sidecars_see_no_gpu() {
+    let containers = json!({"main": {"image": "i", "env": [{"name": "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "value": "100"}]}, "helper": {"image": "i"}});
+    let spec = json!({"containers": containers, "gpu": {"compute": 25, "memory": "8Gi", "container": "main"}});
+    let pod = pod_of(&spec, &cluster(json!({"gpu": {"sharing": {"mode": "mps"}}}))).unwrap();
+    let nvidia = |index: usize| {
+        let all = pod["containers"][index]["env"].as_array().unwrap().iter().map(|v| {
+            format!("{}={}", v["name"].as_str().unwrap(), v["value"].as_str().unwrap_or(""))
+        });
+        all.filter(|pair| pair.starts_with("CUDA") || pair.starts_with("NVIDIA"))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(nvidia(0), ["NVIDIA_VISIBLE_DEVICES=void"]);
+    assert_eq!(
+        nvidia(1),
+        ["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=25", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0=8192M"]
+    );
+}
+
+#[test]
+fn a_gpu_comes_only_through_the_gpu_field() {
+    for (container, field) in [
+        (json!({"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]}), "env[0].name"),
+        (json!({"env": [{"name": "NVIDIA_VISIBLE_DEVICES=all,", "value": ""}]}), "env[0].name"),
+        (
+            json!({"resources": {"limits": {"nvidia.com/mig-1g.10gb": 1}}}),
+            "resources.limits.nvidia.com/mig-1g.10gb",
+        ),
+        (json!({"securityContext": {"privileged": true}}), "securityContext.privileged"),
+        (
+            json!({"securityContext": {"capabilities": {"add": ["MKNOD"]}}}),
+            "securityContext.capabilities.add",
+        ),
+    ] {
+        let error = pod_of(
+            &json!({"containers": {"c": with(json!({"image": "i"}), &container)}}),
+            &Platform::assumed(),
+        )
+        .unwrap_err();
+        assert!(error.starts_with(&format!("spec.containers.c.{field}: ")), "{error}");
+    }
+}
+
+#[test]
+fn torchrun_gets_its_variables_expanded_and_a_wrong_node_count_is_refused() {
+    let command = |flag: &str| {
+        pod_of(
+            &json!({"workers": 4, "containers": {"c": {"image": "i", "command": ["torchrun", flag]}}}),
+            &Platform::assumed(),
+        )
+    };
+    assert_eq!(
+        command("--nnodes=$WORLD_SIZE").unwrap()["containers"][0]["command"][1],
+        "--nnodes=$(WORLD_SIZE)"
+    );
+    assert!(command("--nnodes=2").unwrap_err().contains("--nnodes is 2, but workers is 4"));
+}
+
+#[test]
+fn encryption_fails_closed() {
+    let permitted = |has_mesh: bool, allowed: bool| {
+        let platform = cluster(
+            json!({"integrations": {"mesh": if has_mesh { "auto" } else { "none" }}, "compliance": {"allowUnencryptedTraffic": allowed}}),
+        );
+        [None, Some(true), Some(false)].map(|mesh| platform.permits(mesh).is_ok())
+    };
+    assert_eq!(permitted(true, false), [true, true, false]);
+    assert_eq!(permitted(true, true), [true, true, true]);
+    assert_eq!(permitted(false, false), [false, false, false]);
+    assert_eq!(permitted(false, true), [true, false, true]);
+    let named_but_absent =
+        Platform::new(from_json(json!({"integrations": {"mesh": "istio"}})), Found::default(), "");
+    assert!(named_but_absent.permits(None).is_err());
+}
+
+/// A pod, for deciding reachability from the emitted rules alone.
+struct Pod {
+    namespace: String,
+    labels: Value,
+}
+
+fn selects(selector: &Value, pod: &Pod) -> bool {
+    let has = |(key, value): (&String, &Value)| {
+        if key.ends_with("pod.namespace") {
+            *value == pod.namespace
+        } else {
+            pod.labels[key] == *value
+        }
+    };
+    selector["matchLabels"].as_object().into_iter().flatten().all(has)
+}
+
+/// Whether `own`'s policies of either kind let it talk to or hear from `other`. With none, all is open.
+fn allows(policies: &[Value], own: &Pod, direction: &str, other: &Pod, port: u16) -> bool {
+    let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+    let side = if direction == "ingress" { "from" } else { "to" };
+    let applies = |policy: &&Value| {
+        let selector = policy["spec"].get("podSelector").or(policy["spec"].get("endpointSelector"));
+        policy["metadata"]["namespace"] == own.namespace
+            && selector.is_some_and(|selector| selects(selector, own))
+    };
+    let admits = |rule: &Value| {
+        let plain = list(&rule[side]).iter().any(|peer| {
+            let namespace = peer["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"]
+                .as_str()
+                .unwrap_or(&own.namespace);
+            peer["ipBlock"].is_null()
+                && namespace == other.namespace
+                && selects(&peer["podSelector"], other)
+        });
+        let cilium = list(&rule[format!("{side}Endpoints")]).iter().any(|peer| {
+            selects(peer, other)
+                && (own.namespace == other.namespace || peer.to_string().contains("pod.namespace"))
+        });
+        let ports = [list(&rule["ports"]), list(&rule["toPorts"][0]["ports"])].concat();
+        (plain || cilium)
+            && (ports.is_empty()
+                || ports
+                    .iter()
+                    .any(|found| found["port"].to_string().trim_matches('"').parse() == Ok(port)))
+    };
+    let mut applying = policies.iter().filter(applies).peekable();
+    applying.peek().is_none()
+        || applying.any(|policy| list(&policy["spec"][direction]).iter().any(admits))
+}
+
+#[test]
+fn workers_reach_each_other_and_a_call_opens_only_when_both_sides_declare_it() {
+    let calls_store = json!({"store": {"type": "service", "namespace": "data"}});
+    let jobs: [LatticeJob; 3] = [
+        resource("ml/train", &json!({"resources": calls_store})),
+        resource("ml/uninvited", &json!({"resources": calls_store})),
+        resource("ml/quiet", &json!({})),
+    ];
+    let invited = json!({"type": "job", "direction": "inbound", "namespace": "ml"});
+    let store: LatticeService = resource(
+        "data/store",
+        &json!({
+            "service": {"ports": {"http": {"port": 80, "targetPort": 8000}}},
+            "resources": {"train": invited, "quiet": invited},
+            "allowFrom": [{"namespace": "edge", "podLabels": {"app": "gateway"}}],
+        }),
+    );
+    let pods = [
+        ("train", "ml", names::JOB_LABEL, "train"),
+        ("uninvited", "ml", names::JOB_LABEL, "uninvited"),
+        ("quiet", "ml", names::JOB_LABEL, "quiet"),
+        ("store", "data", names::SERVICE_LABEL, "store"),
+        ("namesake", "other", names::JOB_LABEL, "train"),
+        ("gateway", "edge", "app", "gateway"),
+        ("bystander", "edge", "app", "other"),
+        ("dns", "kube-system", "k8s-app", "kube-dns"),
+    ]
+    .map(|(name, namespace, key, value)| {
+        (name, Pod { namespace: namespace.into(), labels: json!({key: value}) })
+    });
+
+    for engine in ["cilium", "kubernetes"] {
+        let (platform, mut peers) =
+            (cluster(json!({"integrations": {"networkPolicy": engine}})), Peers::default());
+        jobs.iter()
+            .map(Workload::from)
+            .chain([Workload::from(&store)])
+            .for_each(|workload| peers.add(&workload, &platform));
+        let mut policies = service::policies(&store, &platform, &peers);
+        policies.extend(jobs.iter().flat_map(|found| job::supporting(found, &platform, &peers)));
+        let mut open = Vec::new();
+        for (from, (caller, source)) in pods.iter().enumerate() {
+            for (_, (callee, target)) in
+                pods.iter().enumerate().filter(|(to, _)| from < 4 || *to < 4)
+            {
+                let reaches = |port: &u16| {
+                    allows(&policies, source, "egress", target, *port)
+                        && allows(&policies, target, "ingress", source, *port)
+                };
+                let ports: Vec<_> = [22, 53, 8000].into_iter().filter(reaches).collect();
+                open.extend((!ports.is_empty()).then(|| format!("{caller}>{callee}{ports:?}")));
+            }
+        }
+        let expected = "train>train[22, 53, 8000] train>store[8000] train>dns[53] uninvited>uninvited[22, 53, 8000] uninvited>dns[53] \
+                        quiet>quiet[22, 53, 8000] quiet>dns[53] store>dns[53] gateway>store[8000]";
+        assert_eq!(open.join(" "), expected, "under {engine}");
+    }
+}
+
+#[test]
+fn a_plain_network_policy_needs_a_range_for_a_host() {
+    let spec = json!({"resources": {"s3": {"type": "external", "host": "s3.example.com"}}});
+    let error = pod_of(&spec, &cluster(json!({"integrations": {"networkPolicy": "kubernetes"}})))
+        .unwrap_err();
+    assert!(error.starts_with("spec.resources.s3.host: without Cilium"), "{error}");
+}
+
+#[test]
+fn the_autoscaler_owns_the_replicas_and_needs_something_to_measure() {
+    let rendered = |spec: Value| {
+        service::render(&resource("a/s", &spec), &Platform::assumed(), &Peers::default())
+            .map_err(|e| e.to_string())
+    };
+    let of_kind = |objects: &[Value], kind: &str| {
+        objects.iter().find(|object| object["kind"] == kind).map(|object| object["spec"].clone())
+    };
+    let fixed = rendered(json!({"replicas": {"min": 2}})).unwrap();
+    assert_eq!(
+        (
+            of_kind(&fixed, "Deployment").unwrap()["replicas"].clone(),
+            of_kind(&fixed, "HorizontalPodAutoscaler")
+        ),
+        (json!(2), None)
+    );
+
+    assert!(rendered(json!({"replicas": {"max": 4}})).unwrap_err().contains("needs a cpu request"));
+    let scaled = rendered(json!({"replicas": {"max": 4}, "containers": {"c": {"image": "i", "resources": {"requests": {"cpu": 1}}}}})).unwrap();
+    assert!(of_kind(&scaled, "Deployment").unwrap().get("replicas").is_none());
+    assert_eq!(
+        of_kind(&scaled, "HorizontalPodAutoscaler").unwrap()["metrics"][0]["resource"]["target"]["averageUtilization"],
+        80
+    );
+}

@@ -1,1 +1,157 @@
+use lattice_common::api::LatticeJob;
+use serde_json::json;
 
+use super::*;
+use crate::{
+    fleet::pods::{PodFacts, PodPhase},
+    testing::{at, from_json},
+};
+
+/// A job of two workers, admitted at time 0 to nodes `a` and `b`, whose Job exists.
+struct Case {
+    job: LatticeJob,
+    child: Option<ChildJob>,
+    pods: Vec<PodFacts>,
+    node_a: NodeState,
+}
+
+impl Case {
+    fn admitted() -> Self {
+        let mut job: LatticeJob = from_json(
+            json!({"metadata": {}, "spec": {"containers": {}, "workers": 2, "backoffLimit": 1, "timeout": "1h"}}),
+        );
+        let nodes = [("a".to_owned(), 1), ("b".to_owned(), 1)].into();
+        admit(
+            job.status.insert(LatticeJobStatus::default()),
+            Grant { queue: Some("q".into()), nodes, milli_gpu: 0, backends: Backends::default() },
+            at(0),
+        );
+        Self {
+            job,
+            child: Some(ChildJob { uid: "c".into(), attempt: 1, ..ChildJob::default() }),
+            pods: Vec::new(),
+            node_a: NodeState::Fine,
+        }
+    }
+
+    fn running() -> Self {
+        let pod = |node: &str| PodFacts {
+            name: node.into(),
+            node: Some(node.into()),
+            phase: PodPhase::Running,
+            ..PodFacts::default()
+        };
+        let mut case = Self { pods: vec![pod("a"), pod("b")], ..Self::admitted() };
+        case.step(10);
+        assert_eq!(case.status().phase, JobPhase::Running);
+        case
+    }
+
+    fn status(&self) -> &LatticeJobStatus {
+        self.job.status.as_ref().unwrap()
+    }
+
+    fn step(&mut self, second: i64) -> Option<Action> {
+        let mut status = self.status().clone();
+        let seen = Observed {
+            child: self.child.as_ref(),
+            pods: &self.pods.iter().collect::<Vec<_>>(),
+            gone: &[],
+            node: &|name, _| if name == "a" { self.node_a.clone() } else { NodeState::Fine },
+            overdrawn: &|_| false,
+            warning: None,
+            bind_timeout: Duration::from_mins(5),
+            now: at(second),
+        };
+        let action = follow(&self.job, &mut status, &seen);
+        self.job.status = Some(status);
+        action
+    }
+
+    /// The reason, and the retries spent, after a change.
+    fn after(mut self, second: i64, change: impl FnOnce(&mut Self)) -> String {
+        change(&mut self);
+        self.step(second);
+        format!("{} {}", self.status().reason, self.status().retries)
+    }
+}
+
+fn fault(confirmed: bool) -> NodeState {
+    NodeState::Faulted { why: "Xid 79".into(), confirmed }
+}
+
+#[test]
+fn only_the_works_own_failure_spends_a_retry() {
+    type Change = fn(&mut Case);
+    let cases: [(Change, &str); 11] = [
+        (|c| c.pods[0].phase = PodPhase::Failed, "Retrying 1"),
+        (|c| (c.pods[0].phase, c.pods[1].interrupted) = (PodPhase::Failed, true), "Retrying 1"),
+        (
+            |c| (c.pods[0].phase, c.pods[1].disruption) = (PodPhase::Failed, Some("drain".into())),
+            "Evicted 0",
+        ),
+        (|c| c.pods[0].interrupted = true, "Evicted 0"),
+        (|c| c.child = None, "ChildDeleted 0"),
+        (|c| c.node_a = NodeState::Lost, "NodeLost 0"),
+        (|c| c.node_a = fault(true), "NodeFault 0"),
+        (|c| (c.node_a, c.pods[1].phase) = (fault(false), PodPhase::Failed), "NodeFault 0"),
+        (|c| c.node_a = fault(false), "Running 0"),
+        (|c| c.node_a = NodeState::Unfit("drifted".into()), "Running 0"),
+        (|c| c.pods.iter_mut().for_each(|pod| pod.phase = PodPhase::Succeeded), "Completed 0"),
+    ];
+    for (index, (change, expected)) in cases.into_iter().enumerate() {
+        assert_eq!(Case::running().after(20, change), expected, "case {index}");
+    }
+}
+
+#[test]
+fn an_evicted_worker_that_exits_zero_is_no_success() {
+    let outcome = Case::running().after(20, |case| {
+        case.pods.iter_mut().for_each(|pod| pod.phase = PodPhase::Succeeded);
+        (case.pods[0].disruption, case.child.as_mut().unwrap().complete) =
+            (Some("drain".into()), true);
+    });
+    assert_eq!(outcome, "Evicted 0");
+    let unseen = Case::running().after(20, |case| {
+        case.pods.pop();
+        case.child.as_mut().unwrap().succeeded = 1;
+    });
+    assert_eq!(unseen, "Evicted 0");
+}
+
+#[test]
+fn an_admission_is_given_back_if_its_pods_are_not_bound() {
+    assert_eq!(Case::admitted().after(300, |_| {}), "NativeAdmitted 0");
+    assert_eq!(Case::admitted().after(301, |_| {}), "BindTimeout 0");
+    assert_eq!(
+        Case::admitted().after(1, |case| case.node_a = NodeState::Unfit("drifted".into())),
+        "NodeUnfit 0"
+    );
+}
+
+#[test]
+fn the_timeout_counts_running_time_over_all_attempts() {
+    assert_eq!(Case::running().after(3_609, |_| {}), "Running 0");
+    assert_eq!(Case::running().after(3_611, |_| {}), "Timeout 0");
+    assert_eq!(
+        Case::running().after(620, |case| case.job.status.as_mut().unwrap().run_seconds = 3_000),
+        "Timeout 0"
+    );
+}
+
+#[test]
+fn gpus_are_held_until_the_pods_are_gone_or_their_node_is_lost() {
+    let mut case = Case::running();
+    preempt(case.job.status.as_mut().unwrap(), "preempted", None, at(20));
+    assert_eq!(case.step(21), Some(Action::DeleteChild));
+    (case.child, case.pods[0].deleting) = (None, Some(at(50)));
+    assert!(case.step(99).is_none() && case.status().admission.is_some());
+    case.node_a = NodeState::Lost;
+    assert_eq!((case.step(49), case.step(50)), (None, Some(Action::Abandon(vec!["a".into()]))));
+    case.pods.clear();
+    case.step(100);
+    assert_eq!(
+        (case.status().phase, &case.status().admission, case.status().run_seconds),
+        (JobPhase::Preempted, &None, 10)
+    );
+}

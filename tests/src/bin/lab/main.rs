@@ -16,14 +16,14 @@ enum Command {
         #[arg(long)]
         keep: bool,
     },
-    /// Measures admission latency and memory. Use `cargo run --release --bin lab -- bench`
-    Bench,
+    /// Runs a benchmark; build it with `cargo run --release --bin lab`
+    Bench { which: bench::Benchmark },
 }
 
 fn main() {
     let command = Command::parse();
     lattice_lab::unwind_on_interrupt(|| match command {
         Command::Demo { keep } => demo::run(keep),
-        Command::Bench => bench::run(),
+        Command::Bench { which } => which.run(),
     });
 }

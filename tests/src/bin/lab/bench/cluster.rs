@@ -15,7 +15,7 @@ fn peak_mib(process: &Process) -> f64 {
     kib.unwrap() / 1024.0
 }
 
-pub(crate) fn run() {
+pub(super) fn run() {
     let lab = Lab::start();
     lab.open_for_jobs();
     let controller = lab.start_controller("");

@@ -1,0 +1,128 @@
+//! One pure planning pass, at a tenth of the target's size, at that size, and at ten times it.
+//!
+//! Nodes have 8 GPUs, in racks of 32; a quarter are A100s. Jobs come in 90 shapes and 3 priorities,
+//! and have all waited past `reserveAfter`. The full cluster is filled by preemptible jobs.
+
+use std::time::Instant;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use lattice_common::api::{LatticeClusterSpec, LatticeJob};
+use lattice_controller::{
+    admission::{Admitted, Decision, Input, Ledger, Memory, Plan, Policy, Shape, Waiting, plan},
+    compile::{Found, Platform, gpu},
+    fleet::Member,
+};
+use serde_json::{from_value, json};
+
+const RUNS: usize = 9;
+
+fn shapes() -> Vec<Shape> {
+    let platform = Platform::new(LatticeClusterSpec::default(), Found::default(), "");
+    let mut all = Vec::new();
+    for model in [None, Some("H100"), Some("A100")] {
+        for (workers, gpus) in
+            [(1, 1), (1, 2), (1, 4), (1, 8), (2, 1), (2, 8), (4, 2), (4, 8), (8, 8), (16, 8)]
+        {
+            for cpus in [4, 8, 11] {
+                let container = json!({"image": "i", "resources": {"requests": {"cpu": cpus * gpus, "memory": format!("{}Gi", 64 * gpus)}}});
+                let spec = json!({"containers": {"c": container}, "workers": workers, "gpu": {"count": gpus, "model": model}});
+                let job: LatticeJob = from_value(json!({"metadata": {}, "spec": spec})).unwrap();
+                all.push(Shape::of(
+                    &job,
+                    gpu::resolve(job.spec.gpu.as_ref().unwrap(), &platform).unwrap(),
+                    Vec::new(),
+                ));
+            }
+        }
+    }
+    all
+}
+
+fn node(index: usize) -> Node {
+    let product = if index % 128 < 32 { "NVIDIA-A100-SXM4-80GB" } else { "NVIDIA-H100-80GB-HBM3" };
+    let labels = json!({"nvidia.com/gpu.product": product, "rack": (index / 32).to_string()});
+    let allocatable = json!({"cpu": "96", "memory": "1Ti", "pods": "110", "nvidia.com/gpu": "8"});
+    from_value(json!({"metadata": {"name": format!("gpu-{index}"), "labels": labels}, "status": {"allocatable": allocatable}})).unwrap()
+}
+
+fn median(input: &Input<'_>) -> (f64, Plan) {
+    let mut runs: Vec<_> = (0..RUNS)
+        .map(|_| {
+            let started = Instant::now();
+            let made = plan(input, &mut Memory::default());
+            (started.elapsed().as_secs_f64() * 1000.0, made)
+        })
+        .collect();
+    runs.sort_by(|a, b| a.0.total_cmp(&b.0));
+    runs.swap_remove(RUNS / 2)
+}
+
+pub(super) fn run() {
+    let shapes = shapes();
+    for size in [500, 5_000, 50_000] {
+        let queues: Vec<_> = (0..size / 5).map(|index| json!({"name": format!("q{index}"), "guaranteeGPU": 8000, "borrow": true, "weight": 1 + index % 3})).collect();
+        let policy =
+            Policy::parse(&json!({"topologyLabel": "rack", "queues": queues}).to_string()).unwrap();
+        let (nodes, uids): (Vec<_>, Vec<_>) = (
+            (0..size).map(node).collect(),
+            (0..size * 10).map(|index| format!("{index:036}")).collect(),
+        );
+        // Multiplying by a large odd number scatters the jobs, the same way on every run.
+        let scattered = |index: usize, salt: usize, among: usize| {
+            ((index + salt).wrapping_mul(0x9e37_79b9_7f4a_7c15 ^ (salt << 9)) >> 33) % among
+        };
+        let job = |index: usize| Waiting {
+            uid: &uids[index],
+            queue: scattered(index, 1, queues.len()),
+            priority: scattered(index, 2, 3).try_into().unwrap(),
+            arrival: (0, index as u64),
+            since: Timestamp::UNIX_EPOCH,
+            shape: &shapes[scattered(index, 3, shapes.len())],
+            has_claim: false,
+        };
+        let (waiting, now, mut ledger) =
+            ((0..uids.len()).map(job).collect::<Vec<_>>(), Timestamp::now(), Ledger::default());
+        for node in &nodes {
+            ledger.add_node(Member { node, report: None, heartbeat: None }, None, None, &[]);
+        }
+        let (empty, filling) = median(&Input {
+            ledger: &ledger,
+            policy: &policy,
+            waiting: &waiting,
+            admitted: &[],
+            now,
+        });
+
+        let mut admitted = Vec::new();
+        for (index, decision) in &filling.decisions {
+            let (Decision::Admit(sites), job) = (decision, &waiting[*index]) else { continue };
+            for (site, workers) in sites {
+                ledger.add_hold(job.uid, job.shape, ledger.sites[*site].name, *workers);
+            }
+            admitted.push(Admitted {
+                attempt: job.uid,
+                queue: Some(job.queue),
+                priority: 1,
+                milli: job.shape.milli(),
+                since: now,
+                evictable: true,
+                stopping: false,
+            });
+        }
+        let (full, next) = median(&Input {
+            ledger: &ledger,
+            policy: &policy,
+            waiting: &waiting,
+            admitted: &admitted,
+            now,
+        });
+        println!(
+            "{size} nodes, {} jobs, {} queues: empty {empty:.1} ms ({} admitted), full {full:.1} ms ({} preempted)",
+            waiting.len(),
+            queues.len(),
+            admitted.len(),
+            next.evictions.len()
+        );
+    }
+}

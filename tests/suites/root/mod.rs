@@ -1,0 +1,4 @@
+//! What needs root: `cargo test --workspace -- --ignored root::`. Each test keeps to namespaces of its own.
+
+mod real_node;
+mod systemd;
