@@ -536,16 +536,32 @@ spec:
                     description: "Absent: no cache."
                     nullable: true
                     properties:
+                      maxConcurrentNodes:
+                        default: 4
+                        description: How many nodes may fetch from the models' sources at once.
+                        format: uint32
+                        minimum: 1.0
+                        type: integer
                       models:
                         items:
                           properties:
+                            exclude:
+                              description: Patterns of files to leave out.
+                              items:
+                                type: string
+                              type: array
+                            include:
+                              description: "Patterns of the files to fetch. Absent: one weight format, and everything that is not weights."
+                              items:
+                                type: string
+                              type: array
                             name:
                               description: "ORG/NAME: its folder under /models, and its repository on Hugging Face."
                               maxLength: 200
                               pattern: ^[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*$
                               type: string
                             revision:
-                              description: "A branch, tag or commit. Absent: main."
+                              description: "A branch, tag or commit, which is pinned once. Absent: main. For s3, change it to take up new files."
                               nullable: true
                               type: string
                             secretRef:
@@ -769,6 +785,11 @@ spec:
                     items:
                       type: string
                     type: array
+                  models:
+                    additionalProperties:
+                      type: string
+                    description: The version of each model, by ORG/NAME. A version starts with its commit.
+                    type: object
                   mpsReplicas:
                     description: The fewest MPS replicas that a GPU is split into.
                     format: uint32
@@ -839,6 +860,34 @@ spec:
                 type: array
               message:
                 type: string
+              models:
+                description: How far each listed model is.
+                items:
+                  description: A listed model over the whole fleet.
+                  properties:
+                    commit:
+                      description: Absent until its revision has been pinned.
+                      nullable: true
+                      type: string
+                    message:
+                      description: Why it could not be pinned, or why a node cannot fetch it.
+                      type: string
+                    name:
+                      default: ""
+                      type: string
+                    nodes:
+                      default: 0
+                      description: Those that run the cache.
+                      format: uint
+                      minimum: 0.0
+                      type: integer
+                    readyNodes:
+                      default: 0
+                      format: uint
+                      minimum: 0.0
+                      type: integer
+                  type: object
+                type: array
               observedGeneration:
                 format: int64
                 nullable: true
@@ -903,6 +952,11 @@ spec:
               Work that runs to its end. All its workers start together, on proven nodes, or
               none does.
             properties:
+              automountServiceAccountToken:
+                description: >-
+                  Gives workers the token of the job's own ServiceAccount, which has no rights
+                  until they are bound.
+                type: boolean
               backoffLimit:
                 default: 3
                 description: >-
@@ -2046,6 +2100,13 @@ spec:
                     - reason
                     - time
                     type: object
+                  failingSince:
+                    description: >-
+                      When a worker failed, while it is not yet known whether another's node is to
+                      blame.
+                    format: date-time
+                    nullable: true
+                    type: string
                   milliGPU:
                     default: 0
                     description: What it counts for in its queue.
@@ -2103,6 +2164,11 @@ spec:
                     items:
                       type: string
                     type: array
+                  models:
+                    additionalProperties:
+                      type: string
+                    description: The version of each model, by ORG/NAME. A version starts with its commit.
+                    type: object
                   mpsReplicas:
                     description: The fewest MPS replicas that a GPU is split into.
                     format: uint32
@@ -3454,6 +3520,11 @@ spec:
                     items:
                       type: string
                     type: array
+                  models:
+                    additionalProperties:
+                      type: string
+                    description: The version of each model, by ORG/NAME. A version starts with its commit.
+                    type: object
                   mpsReplicas:
                     description: The fewest MPS replicas that a GPU is split into.
                     format: uint32
@@ -3524,6 +3595,10 @@ spec:
                 type: array
               message:
                 description: What keeps it from being as its spec says.
+                type: string
+              modelsTakenFor:
+                description: A digest of the containers and models that its model versions were taken for.
+                nullable: true
                 type: string
               observedGeneration:
                 format: int64
@@ -4063,6 +4138,69 @@ spec:
               message:
                 description: Why the node is not compliant, and what mends it.
                 type: string
+              models:
+                description: Written by the node's model cache. Absent if it runs none.
+                items:
+                  description: One version of a model on one node.
+                  properties:
+                    bytesDone:
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    bytesTotal:
+                      description: Zero until it has been listed.
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    commit:
+                      type: string
+                    lastProgress:
+                      description: >-
+                        Time is a wrapper around time.Time which supports correct marshaling to YAML
+                        and JSON.  Wrappers are provided for many of the factory methods that the time
+                        package offers.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    message:
+                      nullable: true
+                      type: string
+                    name:
+                      type: string
+                    reason:
+                      enum:
+                      - NoToken
+                      - BadToken
+                      - LicenceNotAccepted
+                      - Denied
+                      - NotFound
+                      - Invalid
+                      - DiskFull
+                      - Disk
+                      - Unreachable
+                      - Changed
+                      - Corrupt
+                      nullable: true
+                      type: string
+                    state:
+                      enum:
+                      - Fetching
+                      - Ready
+                      - Waiting
+                      - Failed
+                      type: string
+                    version:
+                      type: string
+                  required:
+                  - bytesDone
+                  - bytesTotal
+                  - commit
+                  - name
+                  - state
+                  - version
+                  type: object
+                nullable: true
+                type: array
               readings:
                 default: {}
                 description: The readings that recipes name, and those that nodes of a pool are compared by.

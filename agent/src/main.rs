@@ -3,6 +3,7 @@
 //! The `validator` makes one pass: it gathers the `rules`, has the `probe` read the `host` and each
 //! `gpu`, follows the `kernel_log`, and judges recipes and `health`. `cluster` publishes the result.
 
+mod cache;
 mod cluster;
 mod commands;
 mod gpu;
@@ -46,6 +47,8 @@ enum Command {
     Gate(gate::Options),
     /// Forgets the Xid and SXid errors logged so far, after a GPU reset
     ClearFaults(clear_faults::Options),
+    /// Keeps verified model weights on this node's disk
+    Cache(Box<commands::cache::Options>),
     #[command(hide = true)]
     Probe,
 }
@@ -63,6 +66,7 @@ fn run(command: Command) -> anyhow::Result<Outcome> {
         Command::Snapshot(options) => runtime.block_on(snapshot::run(options)),
         Command::Gate(options) => runtime.block_on(gate::run(options)),
         Command::ClearFaults(options) => clear_faults::run(&options),
+        Command::Cache(options) => runtime.block_on(commands::cache::run(*options)),
         Command::Probe => Ok(probe::child::run().map(|()| Outcome::Done)?),
     };
     runtime.shutdown_background();

@@ -36,7 +36,7 @@ enum Command {
     Train(Box<submit::Train>),
     /// Creates or updates a LatticeService
     Serve(Box<submit::Serve>),
-    /// Lists jobs, services, GPUs, nodes or queues
+    /// Lists jobs, services, GPUs, nodes, models or queues
     Get(get::Options),
     /// Says why a job or a service is not running
     Why(target::Named),

@@ -7,6 +7,7 @@ pub mod daemon;
 pub mod document;
 pub mod duration;
 pub mod metrics;
+pub mod model;
 pub mod output;
 pub mod quantity;
 pub mod recipe;

@@ -19,7 +19,7 @@ pub(crate) struct ControlPlane {
 }
 
 /// From below the range that the kernel gives to outgoing connections, which could take one first.
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     use std::hash::{BuildHasher, RandomState};
     let candidates = (0..).map(|attempt| {
         10_000 + u16::try_from(RandomState::new().hash_one(attempt) % 20_000).unwrap()

@@ -15,6 +15,7 @@ mod build;
 mod cluster;
 mod control_plane;
 mod host;
+mod hub;
 mod kubelet;
 mod lab;
 mod pki;
@@ -23,7 +24,9 @@ mod wait;
 
 pub use build::{program, scratch_folder, workspace};
 pub use cluster::Cluster;
+pub use control_plane::free_port;
 pub use host::{GOOD_DRIVER, OLD_DRIVER, SimulatedHost};
+pub use hub::{Faults, Hub, weights};
 pub use lab::Lab;
 pub use nvml_sim::Behaviour;
 pub use process::{Finished, Process, run, run_with_input};

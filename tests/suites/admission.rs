@@ -146,6 +146,25 @@ fn preemption_waits_for_a_checkpoint_and_for_the_victims_pods() {
 }
 
 #[test]
+fn a_deleted_job_counts_against_its_queue_until_its_pods_have_stopped() {
+    let lab = Lab::start();
+    lab.open_for_jobs();
+    lab.set_policy("queues: [{name: default, guaranteeGPU: 2000}]");
+    let controller = lab.start_controller("");
+    let _fleet = lab.add_fleet(1);
+    let first = submit(&lab, "first", "gpu: {count: 2}");
+    let pod = lab.await_running("first", 1).remove(0);
+    lab.await_field(&first, "/status/phase", "Running");
+    lab.linger(&pod, true);
+    lab.delete(&first);
+    let second = submit(&lab, "second", "gpu: {count: 2}");
+    await_controller_passes(&controller, 3);
+    assert_eq!(lab.get(&second)["status"]["phase"], "Queued");
+    lab.linger(&pod, false);
+    lab.await_running("second", 1);
+}
+
+#[test]
 fn a_fault_an_eviction_and_a_lost_node_requeue_a_gang_without_spending_a_retry() {
     let lab = Lab::start();
     lab.open_for_jobs();

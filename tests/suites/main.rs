@@ -1,16 +1,19 @@
 //! Tests of the real binaries. One program holds them all, since linking is slow.
 //!
-//! `reference` and `root` are ignored unless asked for: they need other people's data, or root.
+//! `reference`, `root` and `peers` are ignored unless asked for: each says what it needs.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod admission;
 mod agent;
+mod cache;
 mod drift;
 mod field_reports;
 mod fleet;
 mod jobs;
 mod lab_itself;
+mod models;
 mod offline;
+mod peers;
 mod reference;
 mod root;
 mod services;

@@ -1,9 +1,11 @@
 //! The agent's side of the API server: `orders` watches what it must obey, and `publisher` writes
 //! what it found. An agent reads and writes only for its own node.
 
+mod mirror;
 mod orders;
 mod publisher;
 
+pub(crate) use mirror::{mirror, named};
 pub(crate) use orders::{Orders, Published, Watches};
 pub(crate) use publisher::Publisher;
 

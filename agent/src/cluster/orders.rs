@@ -1,25 +1,21 @@
 //! Watching this node, the NodeRecipes and our own report.
 
-use std::{collections::BTreeMap, fmt::Debug, pin::pin, time::Duration};
+use std::{collections::BTreeMap, fmt::Debug, time::Duration};
 
-use futures::StreamExt;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, NodeSpec, NodeStatus};
 use kube::{
-    Api, Client, Resource, ResourceExt,
-    api::ObjectMeta,
-    core::DeserializeGuard,
-    runtime::watcher::{Config, Event},
+    Api, Client, Resource, ResourceExt, api::ObjectMeta, core::DeserializeGuard,
+    runtime::watcher::Config,
 };
 use lattice_common::{
     api::{NodeRecipe, NodeReport, names},
-    cluster::{self, ClusterError, Retry},
+    cluster::{self, Retry},
     recipe::ReadingName,
     snapshot::{Values, kubernetes},
 };
-use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-use super::Identity;
+use super::{Identity, mirror, named};
 
 /// The server's version cannot be watched, and seldom changes.
 const VERSION_PERIOD: Duration = Duration::from_mins(5);
@@ -105,7 +101,6 @@ impl Watches {
         let (orders, published) =
             (watch::Sender::<Orders>::default(), watch::Sender::<Published>::default());
         let watches = Self { orders: orders.subscribe(), published: published.subscribe() };
-        let named = |name: &str| Config::default().fields(&format!("metadata.name={name}"));
 
         let (to, seen, key) = (orders.clone(), published.clone(), identity.label_key.clone());
         mirror(Api::<Node>::all(client.clone()), named(&identity.node), move |nodes| {
@@ -167,41 +162,6 @@ impl Watches {
         tokio::spawn(follow_version(client.clone(), orders));
         watches
     }
-}
-
-/// Calls `on_change` with all the objects whenever one changes, in the background.
-fn mirror<K>(
-    api: Api<K>,
-    config: Config,
-    mut on_change: impl FnMut(Result<&BTreeMap<String, K>, ClusterError>) + Send + 'static,
-) where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
-{
-    tokio::spawn(async move {
-        let (mut current, mut listing, mut failing) = (BTreeMap::new(), BTreeMap::new(), false);
-        let mut events = pin!(cluster::watch(api, config));
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(Event::Init) => listing.clear(),
-                Ok(Event::InitApply(object)) => drop(listing.insert(object.name_any(), object)),
-                Ok(change) => {
-                    match change {
-                        Event::Apply(object) => drop(current.insert(object.name_any(), object)),
-                        Event::Delete(object) => drop(current.remove(&object.name_any())),
-                        _ => current = std::mem::take(&mut listing),
-                    }
-                    failing = false;
-                    on_change(Ok(&current));
-                }
-                Err(error) => {
-                    if !std::mem::replace(&mut failing, true) && error.code() != Some(410) {
-                        tracing::warn!(kind = %K::kind(&()), %error, "cannot watch; retrying");
-                    }
-                    on_change(Err(error));
-                }
-            }
-        }
-    });
 }
 
 async fn follow_version(client: Client, orders: watch::Sender<Orders>) {

@@ -1,5 +1,6 @@
 //! The agent's commands, and the options that they share.
 
+pub(crate) mod cache;
 pub(crate) mod clear_faults;
 pub(crate) mod gate;
 pub(crate) mod snapshot;

@@ -1,6 +1,7 @@
 //! `lattice get`.
 
 mod gpus;
+mod models;
 mod nodes;
 mod workloads;
 
@@ -38,6 +39,9 @@ enum What {
     /// Each GPU node's verdict; with a name, all its checks
     #[command(alias = "node")]
     Nodes { name: Option<String> },
+    /// Cached models, and how far each node is
+    #[command(alias = "model")]
+    Models,
     /// What each queue holds and waits for
     #[command(alias = "queue")]
     Queues,
@@ -59,6 +63,7 @@ pub(crate) async fn run(
         }
         What::Gpus { prometheus } => gpus::run(&client, prometheus.as_ref(), target.output).await,
         What::Nodes { name } => nodes::run(&client, name.as_deref(), target.output).await,
+        What::Models => models::run(&client, target.output).await,
         What::Queues => queues(&client, &target).await,
     }
 }

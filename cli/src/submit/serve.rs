@@ -127,6 +127,13 @@ impl Serve {
             [] => eprintln!("Who can call it: nobody{besides}. Name callers with --allow-from."),
             allowed => eprintln!("Who can call it: {}{besides}.", allowed.join("; ")),
         }
+        if wanted.spec.mesh.is_none()
+            && wanted.spec.allow_from.iter().any(|caller| caller.cidr.is_some())
+        {
+            eprintln!(
+                "note: where the cluster has a mesh, callers outside it are refused whatever their address; see --no-mesh"
+            );
+        }
         Ok(())
     }
 }

@@ -186,6 +186,9 @@ pub struct Backends {
     /// The fewest MPS replicas that a GPU is split into.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mps_replicas: Option<u32>,
+    /// The version of each model, by ORG/NAME. A version starts with its commit.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub models: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -256,4 +259,7 @@ pub struct LatticeClusterStatus {
     /// What new workloads get.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backends: Option<Backends>,
+    /// How far each listed model is.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub models: Vec<super::FleetModel>,
 }

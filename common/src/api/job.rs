@@ -99,6 +99,9 @@ pub struct LatticeJobSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 3600))]
     pub termination_grace_period_seconds: Option<u32>,
+    /// Gives workers the token of the job's own ServiceAccount, which has no rights until they are bound.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub automount_service_account_token: bool,
 }
 
 fn one() -> u32 {
@@ -249,6 +252,9 @@ pub struct Admission {
     pub child: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub running_since: Option<Time>,
+    /// When a worker failed, while it is not yet known whether another's node is to blame.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failing_since: Option<Time>,
     /// Set while the attempt's pods are being stopped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ending: Option<Ending>,

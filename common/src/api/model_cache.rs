@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::quantity::Quantity;
+use super::Time;
+use crate::{model::ErrorKind, quantity::Quantity};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -14,6 +15,9 @@ pub struct ModelCache {
     /// The cache's folder on each node. Pods see it at /models.
     #[schemars(regex(pattern = "^/."))]
     pub path: String,
+    /// How many nodes may fetch from the models' sources at once.
+    #[schemars(range(min = 1))]
+    pub max_concurrent_nodes: u32,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub models: Vec<ModelSpec>,
@@ -21,7 +25,12 @@ pub struct ModelCache {
 
 impl Default for ModelCache {
     fn default() -> Self {
-        Self { storage: None, path: "/var/lattice/models".to_owned(), models: Vec::new() }
+        Self {
+            storage: None,
+            path: "/var/lattice/models".to_owned(),
+            max_concurrent_nodes: 4,
+            models: Vec::new(),
+        }
     }
 }
 
@@ -39,7 +48,7 @@ pub struct ModelSpec {
         regex(pattern = "^[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*$")
     )]
     pub name: String,
-    /// A branch, tag or commit. Absent: main.
+    /// A branch, tag or commit, which is pinned once. Absent: main. For s3, change it to take up new files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
     /// For s3: s3://BUCKET/PREFIX/.
@@ -48,6 +57,12 @@ pub struct ModelSpec {
     /// A Secret in the controller's namespace that holds the token or keys.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<String>,
+    /// Patterns of the files to fetch. Absent: one weight format, and everything that is not weights.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub include: Vec<String>,
+    /// Patterns of files to leave out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub exclude: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -56,4 +71,67 @@ pub enum ModelSource {
     #[default]
     HuggingFace,
     S3,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ModelState {
+    /// For its turn at the source.
+    Waiting,
+    Fetching,
+    Ready,
+    /// It is tried again by itself.
+    Failed,
+}
+
+/// One version of a model on one node.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ModelReport {
+    pub name: String,
+    pub version: String,
+    pub commit: String,
+    pub state: ModelState,
+    pub bytes_done: u64,
+    /// Zero until it has been listed.
+    pub bytes_total: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_progress: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<ErrorKind>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+/// A listed model over the whole fleet.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct FleetModel {
+    pub name: String,
+    /// Absent until its revision has been pinned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    pub ready_nodes: usize,
+    /// Those that run the cache.
+    pub nodes: usize,
+    /// Why it could not be pinned, or why a node cannot fetch it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+}
+
+impl ModelReport {
+    /// Its state, in a clause.
+    pub fn progress(&self) -> String {
+        let percent =
+            self.bytes_done.saturating_mul(100).checked_div(self.bytes_total).unwrap_or(0);
+        match self.state {
+            ModelState::Ready => "ready".to_owned(),
+            ModelState::Waiting => "waiting for its turn to fetch".to_owned(),
+            ModelState::Fetching => {
+                format!("fetching, {percent}% of {} MiB", self.bytes_total.div_ceil(1 << 20))
+            }
+            ModelState::Failed => {
+                format!("failed: {}", self.message.as_deref().unwrap_or_default())
+            }
+        }
+    }
 }

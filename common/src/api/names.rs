@@ -37,3 +37,11 @@ pub const QUEUES_KEY: &str = "policy.yaml";
 /// What tenants may read about queues and waiting, in the controller's namespace.
 pub const SUMMARY_CONFIG_MAP: &str = "lattice-summary";
 pub const SUMMARY_KEY: &str = "summary.json";
+
+/// The models that agents are to keep, in the controller's namespace.
+pub const MODELS_CONFIG_MAP: &str = "lattice-models";
+pub const MODELS_KEY: &str = "models.json";
+/// On Nodes, followed by a model's version: `"true"` while it is ready there.
+pub const MODEL_LABEL_PREFIX: &str = "model.lattice.dev/";
+/// On pods: the versions that they mount, separated by commas.
+pub const MODELS_ANNOTATION: &str = "lattice.dev/models";

@@ -60,6 +60,9 @@ pub struct NodeReportStatus {
     pub last_fault_sequence: Option<u64>,
     /// The readings that recipes name, and those that nodes of a pool are compared by.
     pub readings: Readings,
+    /// Written by the node's model cache. Absent if it runs none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub models: Option<Vec<super::ModelReport>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

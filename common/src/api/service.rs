@@ -170,4 +170,7 @@ pub struct LatticeServiceStatus {
     /// What it started with, and keeps.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backends: Option<Backends>,
+    /// A digest of the containers and models that its model versions were taken for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub models_taken_for: Option<String>,
 }

@@ -59,10 +59,23 @@ fn survey<'a>(shape: &'a Shape, need: &Need, ledger: &'a Ledger<'_>) -> Survey<'
     let mut survey = Survey::default();
     let gpu_resource = shape.gpu.resource();
     for site in &ledger.sites {
-        if let Some(mismatch) = shape.mismatch(site) {
-            *survey.mismatched.entry(mismatch).or_default() += 1;
-            continue;
-        }
+        let lacking_model = match shape.mismatch(site) {
+            Some(Mismatch::Model { name, version }) => {
+                let report = site.models.iter().find(|model| model.version == version);
+                Some(format!(
+                    "does not have {name} yet ({})",
+                    report.map_or_else(
+                        || "its cache has not reported".to_owned(),
+                        lattice_common::api::ModelReport::progress
+                    )
+                ))
+            }
+            Some(mismatch) => {
+                *survey.mismatched.entry(mismatch).or_default() += 1;
+                continue;
+            }
+            None => None,
+        };
         let fits = |room: &Room| {
             Some(room.fits(need, shape.workers, &site.total))
                 .filter(|fits| !shape.one_node || *fits == shape.workers)
@@ -70,7 +83,7 @@ fn survey<'a>(shape: &'a Shape, need: &Need, ledger: &'a Ledger<'_>) -> Survey<'
         };
         survey.fit_ever += fits(&site.total);
         survey.most_on_a_node = survey.most_on_a_node.max(fits(&site.total));
-        if let Some(why) = &site.unfit {
+        if let Some(why) = site.unfit.as_ref().or(lacking_model.as_ref()) {
             survey.unfit.push(format!("{} {}", site.name, shortened(why, 260)));
             continue;
         }
@@ -135,6 +148,7 @@ fn capacity(shape: &Shape, ledger: &Ledger<'_>) -> String {
             Mismatch::Label(key) => format!("the label {key} does not match on {nodes}"),
             Mismatch::SplitGpus => format!("only shared or MIG GPUs on {nodes}"),
             Mismatch::Taint(key) => format!("the taint {key} is not tolerated on {nodes}"),
+            Mismatch::Model { name, .. } => format!("{name} is missing on {nodes}"),
             Mismatch::Volume => format!("its volume cannot be reached from {nodes}"),
         }
     }));

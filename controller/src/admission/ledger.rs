@@ -32,6 +32,7 @@ pub struct Site<'a> {
     /// Mean use of its GPUs, in percent, if that is recent.
     pub load: Option<u32>,
     pub(super) taints: &'a [Taint],
+    pub(super) models: &'a [lattice_common::api::ModelReport],
     pub(super) total: Room,
     pub(super) free: Room,
     /// Held by jobs that are stopping.
@@ -161,6 +162,7 @@ impl<'a> Ledger<'a> {
         self.sites.push(Site {
             name: member.name(),
             taints: node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default(),
+            models: member.report.and_then(|report| report.models.as_deref()).unwrap_or_default(),
             free: total.clone(),
             leaving: Room::default(),
             lasting: Room::default(),

@@ -17,13 +17,15 @@ const MOST_RESERVATIONS: usize = 4;
 pub(super) struct Reservations {
     /// The jobs that had one after the pass before.
     pub(super) held_before: HashSet<String>,
-    queues: Vec<usize>,
+    queues: HashSet<usize>,
+    /// How many of them keep nodes, and not only quota.
+    with_nodes: usize,
     promised: HashMap<usize, Room>,
 }
 
 impl Reservations {
     pub(super) fn is_open_to(&self, queue: usize) -> bool {
-        self.queues.len() < MOST_RESERVATIONS && !self.queues.contains(&queue)
+        self.with_nodes < MOST_RESERVATIONS && !self.queues.contains(&queue)
     }
 
     /// Fails if the job would not fit even once every other job has ended. A job that waits for
@@ -61,7 +63,8 @@ impl Reservations {
             floor.take(site, &claim);
             *self.promised.entry(site).or_default() += &claim;
         }
-        self.queues.push(queue);
+        self.queues.insert(queue);
+        self.with_nodes += usize::from(take_nodes);
         true
     }
 }

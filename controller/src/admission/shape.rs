@@ -3,12 +3,12 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration};
-use lattice_common::api::LatticeJob;
+use lattice_common::{api::LatticeJob, model::node_label};
 
 use super::Site;
 use crate::{
     compile::{
-        Workload,
+        Platform, Workload,
         gpu::{GpuRequest, Grant, requirement},
     },
     fleet::devices::{self, Amounts},
@@ -35,18 +35,25 @@ pub struct Shape {
     requirements: Vec<NodeSelectorRequirement>,
     tolerations: Vec<Toleration>,
     volumes: Vec<Volume>,
+    /// The name, version and node label of each model that must be on its nodes.
+    models: Vec<[String; 3]>,
     /// Equal for shapes that may use the same nodes, and the same resource on them.
     pub(super) selection_key: u64,
     pub key: u64,
 }
 
-/// Why a node can never take a shape.
+/// Why a node cannot take a shape, however much is free on it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Mismatch<'a> {
     Label(&'a str),
     SplitGpus,
     Taint(&'a str),
     Volume,
+    /// The only one that passes with time.
+    Model {
+        name: &'a str,
+        version: &'a str,
+    },
 }
 
 fn digest(value: &impl std::fmt::Debug) -> u64 {
@@ -56,7 +63,18 @@ fn digest(value: &impl std::fmt::Debug) -> u64 {
 }
 
 impl Shape {
-    pub fn of(job: &LatticeJob, gpu: GpuRequest, volumes: Vec<Volume>) -> Self {
+    pub fn of(
+        job: &LatticeJob,
+        gpu: GpuRequest,
+        volumes: Vec<Volume>,
+        platform: &Platform,
+    ) -> Self {
+        let models: Vec<_> = platform
+            .backends
+            .models
+            .iter()
+            .map(|(name, version)| [name.clone(), version.clone(), node_label(version)])
+            .collect();
         let mut requests = Amounts::from([("pods".to_owned(), 1), (gpu.resource(), gpu.count)]);
         for resources in job.spec.containers.values().flat_map(|container| &container.resources) {
             let limits_alone =
@@ -79,6 +97,7 @@ impl Shape {
             &requirements,
             &tolerations,
             &volumes,
+            &models,
             gpu.resource(),
             gpu.grant == Grant::Whole,
         ));
@@ -93,6 +112,7 @@ impl Shape {
             requirements,
             tolerations,
             volumes,
+            models,
             selection_key,
         }
     }
@@ -128,6 +148,12 @@ impl Shape {
             .iter()
             .any(|volume| !volume.terms.is_empty() && !volume.terms.iter().any(reaches))
             .then_some(Mismatch::Volume)
+            .or_else(|| {
+                self.models
+                    .iter()
+                    .find(|[.., key]| label(key).is_none())
+                    .map(|[name, version, _]| Mismatch::Model { name, version })
+            })
     }
 }
 

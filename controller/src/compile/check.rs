@@ -114,12 +114,7 @@ pub(super) fn workload(workload: &Workload<'_>, platform: &Platform) -> Checked 
         "spec.terminationGracePeriodSeconds",
         "must be at most 3600",
     )?;
-    let has_cache = platform.spec.gpu.model_cache.is_some();
-    require(
-        workload.models.is_empty() || has_cache,
-        "spec.models",
-        "the cluster has no model cache; set gpu.modelCache in the LatticeCluster",
-    )
+    super::models::check(workload, platform)
 }
 
 fn container(spec: &ContainerSpec) -> Checked {

@@ -11,8 +11,9 @@ use super::{
     Peers, Placement, Platform, Workload,
     check::{self, Checked, positive, require},
     gpu::{self, GpuRequest},
+    models::MODELS_PATH,
     network,
-    pod::{MODELS_PATH, Template, variable},
+    pod::{Template, variable},
 };
 
 const TASK: &str = "worker";
@@ -225,7 +226,25 @@ fn pod_template(
         .into_iter()
         .flatten()
         .for_each(expand_for_torchrun);
+    if job.spec.automount_service_account_token {
+        template["spec"]["automountServiceAccountToken"] = true.into();
+    }
+    if gpu.is_some() {
+        end_with_container(&mut template["spec"], workload.main_container());
+    }
     template
+}
+
+/// The others become sidecars, so that one that never exits cannot keep the GPUs.
+fn end_with_container(pod: &mut Value, main: &str) {
+    let listed = |field: &str| pod[field].as_array().cloned().unwrap_or_default();
+    let (own, mut sidecars): (Vec<_>, Vec<_>) =
+        listed("containers").into_iter().partition(|container| container["name"] == main);
+    for sidecar in &mut sidecars {
+        sidecar["restartPolicy"] = "Always".into();
+    }
+    pod["initContainers"] = json!(super::non_empty(&[listed("initContainers"), sidecars].concat()));
+    pod["containers"] = own.into();
 }
 
 /// No shell runs, so `torchrun --nnodes=$WORLD_SIZE` needs Kubernetes' own `$(WORLD_SIZE)`.

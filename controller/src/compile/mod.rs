@@ -7,6 +7,7 @@
 mod check;
 pub mod gpu;
 pub mod job;
+mod models;
 mod network;
 mod platform;
 mod pod;

@@ -1,8 +1,10 @@
 //! The cluster that a workload is compiled for: its settings, and what `auto` found.
 
+use super::Workload;
 use lattice_common::{
     api::{
-        Backends, LatticeClusterSpec, Mesh, ModelCache, PolicyEngine, Scheduler, SharingMode, names,
+        Backends, LatticeClusterSpec, LatticeJob, LatticeService, Mesh, ModelCache, PolicyEngine,
+        Scheduler, SharingMode, names,
     },
     document::FieldError,
 };
@@ -33,6 +35,8 @@ pub struct Platform {
     pub backends: Backends,
     pub pod_monitors: bool,
     pub label_key: String,
+    /// Listed models that have no version yet, and why. Absent offline, where none has one.
+    pub unpinned_models: Option<std::collections::BTreeMap<String, String>>,
     /// Whether a ztunnel runs now, whatever a workload started with.
     mesh_runs: bool,
 }
@@ -67,6 +71,7 @@ impl Platform {
             backends,
             pod_monitors: found.pod_monitors,
             label_key: label_key.to_owned(),
+            unpinned_models: None,
         }
     }
 
@@ -80,14 +85,39 @@ impl Platform {
 
     /// A job keeps everything that it started with.
     #[must_use]
-    pub fn for_job(&self, started_with: Option<&Backends>) -> Self {
-        Self { backends: started_with.unwrap_or(&self.backends).clone(), ..self.clone() }
+    pub fn for_job(&self, job: &LatticeJob) -> Self {
+        let mut platform = self.clone();
+        match job.status.as_ref().and_then(|status| status.backends.clone()) {
+            Some(started_with) => {
+                (platform.backends, platform.unpinned_models) = (started_with, None);
+            }
+            None => platform.keep_models_of(&Workload::from(job)),
+        }
+        platform
+    }
+
+    fn keep_models_of(&mut self, workload: &Workload<'_>) {
+        let needed: Vec<_> = workload.needed_models(self.spec.gpu.model_cache.as_ref()).collect();
+        self.backends.models.retain(|name, _| needed.contains(&name.as_str()));
     }
 
     /// A service lives long, so it follows what is asked for by name, but not what `auto` finds later.
+    /// It takes its models' newest versions when its containers or models are edited.
     #[must_use]
-    pub fn for_service(&self, started_with: Option<&Backends>, mesh: Option<bool>) -> Self {
-        let (mut kept, asked) = (self.for_job(started_with), self.spec.integrations);
+    pub fn for_service(&self, service: &LatticeService) -> Self {
+        let (mut kept, asked, mesh) = (self.clone(), self.spec.integrations, service.spec.mesh);
+        kept.keep_models_of(&Workload::from(service));
+        let Some((status, started_with)) =
+            service.status.as_ref().and_then(|status| Some((status, status.backends.clone()?)))
+        else {
+            return kept;
+        };
+        let newest = std::mem::replace(&mut kept.backends, started_with).models;
+        if status.models_taken_for == Some(super::service::pod_digest(service)) {
+            kept.unpinned_models = None;
+        } else {
+            kept.backends.models = newest;
+        }
         if asked.scheduler != Scheduler::Auto {
             kept.backends.scheduler = self.backends.scheduler;
         }

@@ -13,13 +13,13 @@ use sha2::{Digest, Sha256};
 use super::{
     Platform, Workload,
     gpu::{GpuRequest, Grant, requirement, split_product_labels},
-    non_empty,
+    models, non_empty,
 };
 use crate::fleet::devices;
 
 pub const GATE_CONTAINER: &str = "lattice-gate";
 const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
-pub(super) const MODELS_PATH: &str = "/models";
+
 const SHM_MIB_FOR_EACH_GPU: i64 = 8 << 10;
 
 /// Which nodes a GPU pod may use.
@@ -91,7 +91,10 @@ impl Workload<'_> {
 impl Template<'_> {
     pub(super) fn build(mut self) -> Value {
         let (workload, settings) = (self.workload, &self.platform.spec);
-        self.volumes.extend(self.shared_memory().into_iter().chain(self.model_cache()));
+        self.volumes.extend(
+            self.shared_memory().into_iter().chain(models::volumes(workload, self.platform)),
+        );
+        let (models_key, models) = models::annotation(self.platform);
         let containers: Vec<_> =
             workload.containers.iter().map(|(name, spec)| self.container(name, spec)).collect();
         let gate = settings.compliance.gate.as_ref().filter(|_| self.gpu.is_some()).map(gate);
@@ -111,6 +114,7 @@ impl Template<'_> {
             "metadata": {"labels": labels, "annotations": {
                 "kubectl.kubernetes.io/default-container": workload.main_container(),
                 "volcano.sh/vgpu-mode": is_hami.then_some("hami-core"),
+                models_key: models,
             }},
             "spec": {
                 "serviceAccountName": workload.id.name,
@@ -122,7 +126,7 @@ impl Template<'_> {
                 "securityContext": main.and_then(|main| main.security_context.as_ref()?.run_as_group)
                     .map(|group| json!({"fsGroup": group, "fsGroupChangePolicy": "OnRootMismatch"})),
                 "nodeSelector": (!workload.node_selector.is_empty()).then_some(workload.node_selector),
-                "affinity": self.gpu.map(|gpu| self.affinity(gpu)),
+                "affinity": self.affinity(),
                 "tolerations": non_empty(&workload.pod_tolerations()),
                 "resourceClaims": claim,
                 "initContainers": gate.as_ref().map(|(_, container)| [container]),
@@ -132,19 +136,19 @@ impl Template<'_> {
         })
     }
 
-    fn affinity(&self, gpu: &GpuRequest) -> Value {
-        let mut all = if matches!(gpu.grant, Grant::Dra { .. }) {
-            Vec::new()
-        } else {
-            gpu.node_requirements()
-        };
+    fn affinity(&self) -> Option<Value> {
+        let by_labels = self.gpu.filter(|gpu| !matches!(gpu.grant, Grant::Dra { .. }));
+        let mut all = by_labels.map(GpuRequest::node_requirements).unwrap_or_default();
         let with = |all: &[NodeSelectorRequirement], one| json!({"matchExpressions": ([&[one], all].concat())});
         let terms = match self.placement {
             Placement::Compliant => {
-                if gpu.grant == Grant::Whole && gpu.products.is_empty() {
+                if self.gpu.is_some_and(|gpu| gpu.grant == Grant::Whole && gpu.products.is_empty()) {
                     all.push(requirement(devices::PRODUCT_LABEL, "NotIn", split_product_labels()));
                 }
-                vec![with(&all, requirement(&self.platform.label_key, "In", ["true".into()]))]
+                let with_models = self.platform.backends.models.values().map(|version| lattice_common::model::node_label(version));
+                let labels = self.gpu.map(|_| self.platform.label_key.clone()).into_iter().chain(with_models);
+                let all: Vec<_> = labels.map(|key| requirement(&key, "In", ["true".into()])).chain(all).collect();
+                vec![json!({"matchExpressions": non_empty(&all)?})]
             }
             Placement::Planned(nodes) => match nodes.values().cloned().collect::<Option<Vec<_>>>() {
                 Some(hosts) => vec![with(&all, requirement(HOSTNAME_LABEL, "In", hosts))],
@@ -152,7 +156,9 @@ impl Template<'_> {
                 None => nodes.keys().map(|name| json!({"matchFields": [requirement("metadata.name", "In", [name.clone()])]})).collect(),
             },
         };
-        json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}})
+        Some(
+            json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}),
+        )
     }
 
     fn container(&self, name: &str, spec: &ContainerSpec) -> Value {
@@ -207,28 +213,18 @@ impl Template<'_> {
         let memory = |spec: &ContainerSpec| {
             spec.resources.as_ref()?.limits.get("memory").or(spec.request("memory"))?.whole().ok()
         };
-        let bytes =
-            self.workload.containers.values().filter_map(memory).reduce(i64::saturating_add);
-        let mib =
-            bytes.map_or(SHM_MIB_FOR_EACH_GPU * self.gpu?.count, |bytes| (bytes >> 21).max(1));
+        let containers = self.workload.containers;
+        // A sidecar's limit alone says nothing about what the work needs.
+        let is_sized = self.gpu.is_none()
+            || containers.get(self.workload.main_container()).and_then(memory).is_some();
+        let mib = match containers.values().filter_map(memory).reduce(i64::saturating_add) {
+            Some(bytes) if is_sized => (bytes >> 21).max(1),
+            _ => SHM_MIB_FOR_EACH_GPU * self.gpu?.count,
+        };
         let size = if mib % 1024 == 0 { format!("{}Gi", mib / 1024) } else { format!("{mib}Mi") };
         Some((
             json!({"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": size}}),
             json!({"name": "shm", "mountPath": "/dev/shm"}),
-        ))
-    }
-
-    fn model_cache(&self) -> Option<(Value, Value)> {
-        let cache = self
-            .platform
-            .spec
-            .gpu
-            .model_cache
-            .as_ref()
-            .filter(|_| self.gpu.is_some() || !self.workload.models.is_empty())?;
-        Some((
-            json!({"name": "model-cache", "hostPath": {"path": cache.path, "type": "DirectoryOrCreate"}}),
-            json!({"name": "model-cache", "mountPath": MODELS_PATH, "readOnly": true}),
         ))
     }
 }

@@ -55,6 +55,14 @@ fn target(port: ServicePort) -> u16 {
     port.target_port.unwrap_or(port.port)
 }
 
+/// Changes with any edit that replaces the pods' containers or models.
+pub fn pod_digest(service: &LatticeService) -> String {
+    use sha2::{Digest, Sha256};
+    lattice_common::text::hex(
+        &Sha256::digest(json!([service.spec.containers, service.spec.models]).to_string())[..6],
+    )
+}
+
 pub fn address(service: &LatticeService) -> Option<String> {
     let id = Workload::from(service).id;
     let port =
@@ -194,7 +202,9 @@ pub fn render(
         json!({
             // Left to the autoscaler, where there is one.
             "replicas": metrics.is_empty().then_some(spec.replicas.min),
-            "progressDeadlineSeconds": startup.as_secs().min(1 << 30) + 600,
+            // Kubernetes rounds a quarter down to none, and then waits for ever on a full pool.
+"strategy": (gpu.is_some() && (2..4).contains(&spec.replicas.min)).then(|| json!({"rollingUpdate": {"maxUnavailable": 1}})),
+"progressDeadlineSeconds": startup.as_secs().min(1 << 30) + 600,
             "selector": {"matchLabels": selector},
             "template": template,
         }),

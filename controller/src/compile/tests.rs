@@ -106,18 +106,48 @@ fn mps_limits_cannot_be_overridden_and_sidecars_see_no_gpu() {
     let containers = json!({"main": {"image": "i", "env": [{"name": "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "value": "100"}]}, "helper": {"image": "i"}});
     let spec = json!({"containers": containers, "gpu": {"compute": 25, "memory": "8Gi", "container": "main"}});
     let pod = pod_of(&spec, &cluster(json!({"gpu": {"sharing": {"mode": "mps"}}}))).unwrap();
-    let nvidia = |index: usize| {
-        let all = pod["containers"][index]["env"].as_array().unwrap().iter().map(|v| {
+    let nvidia = |list: &str| {
+        let all = pod[list][0]["env"].as_array().unwrap().iter().map(|v| {
             format!("{}={}", v["name"].as_str().unwrap(), v["value"].as_str().unwrap_or(""))
         });
         all.filter(|pair| pair.starts_with("CUDA") || pair.starts_with("NVIDIA"))
             .collect::<Vec<_>>()
     };
-    assert_eq!(nvidia(0), ["NVIDIA_VISIBLE_DEVICES=void"]);
+    assert_eq!(nvidia("initContainers"), ["NVIDIA_VISIBLE_DEVICES=void"]);
     assert_eq!(
-        nvidia(1),
+        nvidia("containers"),
         ["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=25", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0=8192M"]
     );
+}
+
+#[test]
+fn a_sidecar_neither_outlives_the_work_nor_sizes_its_shared_memory() {
+    let small = json!({"image": "i", "resources": {"limits": {"memory": "64Mi"}}});
+    let spec = json!({"gpu": {"container": "main"}, "containers": {"main": {"image": "i"}, "logs": small}});
+    let pod = pod_of(&spec, &cluster(json!({}))).unwrap();
+    assert_eq!(pod["containers"].as_array().unwrap().len(), 1);
+    assert_eq!(pod["initContainers"][0]["restartPolicy"], "Always");
+    assert_eq!(pod["volumes"][0]["emptyDir"]["sizeLimit"], "8Gi");
+    let cpu = pod_of(&json!({"containers": {"main": small}}), &cluster(json!({}))).unwrap();
+    assert_eq!(cpu["volumes"][0]["emptyDir"]["sizeLimit"], "32Mi");
+}
+
+#[test]
+fn a_dependency_may_name_the_services_port() {
+    let (platform, mut peers) = (cluster(json!({})), Peers::default());
+    let caller: LatticeJob =
+        resource("a/j", &json!({"resources": {"s": {"type": "service", "port": 80}}}));
+    let callee: LatticeService = resource(
+        "a/s",
+        &json!({
+            "service": {"ports": {"http": {"port": 80, "targetPort": 8000}}},
+            "resources": {"j": {"type": "job", "direction": "inbound", "port": 80}},
+        }),
+    );
+    peers.add(&Workload::from(&caller), &platform);
+    peers.add(&Workload::from(&callee), &platform);
+    let policy = service::policies(&callee, &platform, &peers)[0].to_string();
+    assert!(policy.contains("\"8000\"") && !policy.contains("\"80\""), "{policy}");
 }
 
 #[test]

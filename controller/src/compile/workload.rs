@@ -66,6 +66,8 @@ pub struct Workload<'a> {
     pub(super) grace_seconds: Option<u32>,
     /// What its pods listen on, as far as it says.
     pub(super) ports: Vec<(u16, Protocol)>,
+    /// The pod's port for each port of its Service.
+    pub(super) forwards: BTreeMap<u16, u16>,
 }
 
 impl<'a> From<&'a LatticeJob> for Workload<'a> {
@@ -79,6 +81,7 @@ impl<'a> From<&'a LatticeJob> for Workload<'a> {
             mesh: spec.mesh,
             dependencies: &spec.resources,
             allow_from: &[],
+            forwards: BTreeMap::new(),
             models: &spec.models,
             pull_secrets: &spec.image_pull_secrets,
             node_selector: &spec.node_selector,
@@ -105,6 +108,10 @@ impl<'a> From<&'a LatticeService> for Workload<'a> {
             mesh: spec.mesh,
             dependencies: &spec.resources,
             allow_from: &spec.allow_from,
+            forwards: super::service::ports(spec)
+                .values()
+                .filter_map(|port| Some((port.port, port.target_port?)))
+                .collect(),
             models: &spec.models,
             pull_secrets: &spec.image_pull_secrets,
             node_selector: &spec.node_selector,

@@ -39,6 +39,8 @@ pub struct PodFacts {
     pub phase: PodPhase,
     pub requests: Amounts,
     pub cards: Vec<CardUse>,
+    /// The versions of cached models that it mounts.
+    pub models: Vec<String>,
     /// When its grace period ends.
     pub deleting: Option<Timestamp>,
     /// It was deleted before it had ended, so how it ended says nothing about the work.
@@ -89,6 +91,13 @@ impl From<&Pod> for PodFacts {
             attempt: owner.map(|owner| owner.uid.clone()),
             node: spec.node_name.clone().filter(|name| !name.is_empty()),
             requests: requests(spec),
+            models: pod
+                .annotations()
+                .get(names::MODELS_ANNOTATION)
+                .iter()
+                .flat_map(|text| text.split(','))
+                .map(str::to_owned)
+                .collect(),
             cards: pod
                 .annotations()
                 .get(CARDS_ANNOTATION)

@@ -15,6 +15,9 @@ use crate::fleet::pods::{PodFacts, PodPhase};
 /// Before the next attempt, when the last one never got to run. It keeps a lasting cause from spinning.
 const PAUSE: Duration = Duration::from_secs(10);
 
+/// Longer than Kubernetes takes to notice a dead node.
+const INQUIRY: Duration = Duration::from_secs(75);
+
 /// A node, as it bears on one of the attempt's pods.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum NodeState {
@@ -26,6 +29,8 @@ pub enum NodeState {
         why: String,
         confirmed: bool,
     },
+    /// It has just stopped being ready, or has rebooted. That explains a failure, but stops nothing.
+    Down,
     Lost,
 }
 
@@ -36,6 +41,8 @@ pub struct Observed<'a> {
     /// Pods of this attempt that no longer exist, as they were last seen.
     pub gone: &'a [&'a PodFacts],
     pub node: &'a dyn Fn(&str, Option<&PodFacts>) -> NodeState,
+    /// When a node's agent last renewed its Lease.
+    pub heard: &'a dyn Fn(&str) -> Option<Timestamp>,
     /// Whether more is promised on a node than it has.
     pub overdrawn: &'a dyn Fn(&str) -> bool,
     /// The latest warning about the child or its pods, such as a quota's refusal.
@@ -173,7 +180,9 @@ impl<'a> Attempt<'a> {
                 (self.admission.running_since.is_none() && reason != "NodeUnfit").then_some(PAUSE);
             end_attempt(status, reason, &message, pause, now);
         } else if let Some(failure) = failure {
-            self.spend_retry(status, &failure);
+            if !self.awaits_a_node(status) {
+                self.spend_retry(status, &failure);
+            }
         } else if self.child.is_none() {
             return Some(if self.seen.child.is_some() {
                 Action::DeleteChild
@@ -210,6 +219,7 @@ impl<'a> Attempt<'a> {
         }
         // The child's word alone counts once no pod is left to say more.
         let is_quiet = self.seen.pods.iter().all(|pod| pod.has_ended());
+        let is_quiet = is_quiet || self.admission.failing_since.is_some();
         let (reason, message) = self
             .child?
             .failure
@@ -231,7 +241,9 @@ impl<'a> Attempt<'a> {
         }
         for pod in self.all_pods().filter(|pod| pod.phase != PodPhase::Succeeded) {
             match pod.node.as_deref().map(|node| (node, (self.seen.node)(node, Some(pod)))) {
-                Some((node, NodeState::Lost)) => {
+                Some((node, state))
+                    if state == NodeState::Lost || (state == NodeState::Down && has_failed) =>
+                {
                     return Some(("NodeLost", format!("node {node} was lost")));
                 }
                 Some((node, NodeState::Faulted { why, confirmed })) if confirmed || has_failed => {
@@ -277,6 +289,7 @@ impl<'a> Attempt<'a> {
             let why = match (self.seen.node)(node, None) {
                 _ if count(bound().filter(|name| name == node)) >= *planned => continue,
                 NodeState::Unfit(why) | NodeState::Faulted { why, .. } => why,
+                NodeState::Down => "went down".to_owned(),
                 NodeState::Lost => "was lost".to_owned(),
                 NodeState::Fine if refused && (self.seen.overdrawn)(node) => {
                     "was filled by other pods".to_owned()
@@ -306,6 +319,24 @@ impl<'a> Attempt<'a> {
         waiting()
             .find_map(|pod| pod.trouble.as_deref())
             .or(self.seen.warning.filter(|_| is_incomplete))
+    }
+
+    /// When a node dies, the workers on other nodes fail long before Kubernetes notices. So a
+    /// failure is the job's own only once each node whose worker seems to run has been heard from.
+    fn awaits_a_node(&self, status: &mut LatticeJobStatus) -> bool {
+        let (seen, now) = (self.seen, stored_time(self.seen.now));
+        let since = self.admission.failing_since.clone().unwrap_or(now);
+        let has_spoken = |node: &str| {
+            self.ended(PodPhase::Failed).any(|pod| pod.node.as_deref() == Some(node))
+                || (seen.heard)(node).is_none_or(|at| between(since.0, at) > Duration::from_secs(1))
+        };
+        let running = seen.pods.iter().filter(|pod| !pod.has_ended());
+        let awaits = between(since.0, seen.now) < INQUIRY
+            && !running.filter_map(|pod| pod.node.as_deref()).all(has_spoken);
+        if let Some(stored) = status.admission.as_mut().filter(|_| awaits) {
+            stored.failing_since = Some(since);
+        }
+        awaits
     }
 
     fn spend_retry(&self, status: &mut LatticeJobStatus, failure: &str) {

@@ -85,6 +85,7 @@ pub fn admit(status: &mut LatticeJobStatus, grant: Grant, now: Timestamp) {
         milli_gpu,
         child: None,
         running_since: None,
+        failing_since: None,
         ending: None,
     });
 }

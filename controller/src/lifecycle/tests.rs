@@ -13,6 +13,7 @@ struct Case {
     child: Option<ChildJob>,
     pods: Vec<PodFacts>,
     node_a: NodeState,
+    heard: Option<Timestamp>,
 }
 
 impl Case {
@@ -31,6 +32,7 @@ impl Case {
             child: Some(ChildJob { uid: "c".into(), attempt: 1, ..ChildJob::default() }),
             pods: Vec::new(),
             node_a: NodeState::Fine,
+            heard: None,
         }
     }
 
@@ -58,6 +60,7 @@ impl Case {
             pods: &self.pods.iter().collect::<Vec<_>>(),
             gone: &[],
             node: &|name, _| if name == "a" { self.node_a.clone() } else { NodeState::Fine },
+            heard: &|_| self.heard,
             overdrawn: &|_| false,
             warning: None,
             bind_timeout: Duration::from_mins(5),
@@ -102,6 +105,22 @@ fn only_the_works_own_failure_spends_a_retry() {
     for (index, (change, expected)) in cases.into_iter().enumerate() {
         assert_eq!(Case::running().after(20, change), expected, "case {index}");
     }
+}
+
+#[test]
+fn a_worker_that_fails_because_its_peers_node_died_spends_no_retry() {
+    let failing = || {
+        let mut case = Case { heard: Some(at(15)), ..Case::running() };
+        case.pods[1].phase = PodPhase::Failed;
+        case.step(20);
+        case
+    };
+    assert_eq!(failing().after(60, |_| {}), "Running 0");
+    assert_eq!(failing().after(60, |case| case.node_a = NodeState::Down), "NodeLost 0");
+    assert_eq!(failing().after(25, |case| case.heard = Some(at(24))), "Retrying 1");
+    assert_eq!(failing().after(21, |case| case.pods[0].phase = PodPhase::Failed), "Retrying 1");
+    assert_eq!(failing().after(95, |_| {}), "Retrying 1");
+    assert_eq!(Case::running().after(20, |case| case.node_a = NodeState::Down), "Running 0");
 }
 
 #[test]

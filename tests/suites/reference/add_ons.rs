@@ -190,6 +190,12 @@ fn kueue_grants_and_takes_back_the_quota() {
     lab.await_running("j", 0);
 
     kueue_says(&["QuotaReserved", "Admitted"]);
+    lab.await_running("j", 2);
+    lab.delete(workload);
+    lab.await_message(&job, "its Workload was deleted; back in the queue, it waits for Kueue");
+    lab.await_running("j", 0);
+
+    kueue_says(&["QuotaReserved", "Admitted"]);
     for pod in lab.await_running("j", 2) {
         lab.end_pod(&pod, 0);
     }

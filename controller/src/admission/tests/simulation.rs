@@ -104,6 +104,7 @@ impl Simulation {
             &spec,
             gpu::resolve(spec.spec.gpu.as_ref().unwrap(), &platform).unwrap(),
             Vec::new(),
+            &platform,
         );
         let queue = self.policy.queue_of(&spec).unwrap();
         self.jobs.push(Job {

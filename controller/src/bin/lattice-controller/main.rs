@@ -10,6 +10,7 @@ mod drift;
 mod jobs;
 mod leader;
 mod metrics;
+mod models;
 mod nodes;
 mod platform;
 mod recipes;

@@ -14,6 +14,7 @@ use lattice_controller::{
 
 use crate::{
     context::Context,
+    models::Catalogue,
     world::{Kind, World},
 };
 
@@ -33,33 +34,33 @@ pub(crate) struct Settings {
     offers: Option<([u64; 3], Backends)>,
 }
 
+/// The oldest, if there are several.
+pub(crate) fn cluster_in_force(world: &World) -> Option<Rc<LatticeCluster>> {
+    world.clusters.all().into_iter().min_by_key(|cluster| cluster.creation_timestamp())
+}
+
 impl Settings {
-    pub(crate) async fn pass(&mut self, context: &Context<'_>) -> Rc<Scene> {
-        let world = context.world;
-        let mut clusters = world.clusters.all();
-        clusters.sort_by_key(|cluster| cluster.creation_timestamp());
-        let spec = clusters.first().map(|cluster| cluster.spec.clone()).unwrap_or_default();
+    pub(crate) async fn pass(&mut self, context: &Context<'_>, models: &Catalogue) -> Rc<Scene> {
+        let (world, in_force) = (context.world, cluster_in_force(context.world));
+        let spec = in_force.as_ref().map(|cluster| cluster.spec.clone()).unwrap_or_default();
         let found = self.find(world, &spec);
-        let platform = Platform::new(spec, found, &context.options.label_key);
-        for cluster in &clusters {
-            report(context, cluster, &clusters[0], &platform).await;
+        let mut platform = Platform::new(spec, found, &context.options.label_key);
+        (platform.backends.models, platform.unpinned_models) =
+            (models.versions.clone(), Some(models.unpinned.clone()));
+        for cluster in world.clusters.all() {
+            report(context, &cluster, in_force.as_deref().unwrap_or(&cluster), &platform, models)
+                .await;
         }
         let mut peers = Peers::default();
         for entry in world.jobs.all().iter().filter(|entry| {
             !entry.job.spec.resources.is_empty() && !entry.job.phase().is_finished()
         }) {
-            let started_with =
-                entry.job.status.as_ref().and_then(|status| status.backends.as_ref());
-            peers.add(&Workload::from(&entry.job), &platform.for_job(started_with));
+            peers.add(&Workload::from(&entry.job), &platform.for_job(&entry.job));
         }
         for service in
             world.services.all().iter().filter(|service| !service.spec.resources.is_empty())
         {
-            let started_with = service.status.as_ref().and_then(|status| status.backends.as_ref());
-            peers.add(
-                &Workload::from(&**service),
-                &platform.for_service(started_with, service.spec.mesh),
-            );
+            peers.add(&Workload::from(&**service), &platform.for_service(service));
         }
         let scene = match self.scene.take() {
             Some(scene) if scene.platform == platform && scene.peers == peers => scene,
@@ -148,6 +149,7 @@ async fn report(
     cluster: &LatticeCluster,
     in_force: &LatticeCluster,
     platform: &Platform,
+    models: &Catalogue,
 ) {
     let is_in_force = cluster.uid() == in_force.uid();
     let lacks = |kind, used: bool| used && !context.world.has_crd(kind);
@@ -175,6 +177,7 @@ async fn report(
     );
     (status.message, status.observed_generation) = (problem, cluster.metadata.generation);
     status.backends = is_in_force.then(|| platform.backends.clone());
+    status.models = if is_in_force { models.fleet.clone() } else { Vec::new() };
     if cluster.status.as_ref() != Some(&status) {
         let updated = LatticeCluster { status: Some(status), ..cluster.clone() };
         context.note(

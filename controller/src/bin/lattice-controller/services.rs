@@ -73,10 +73,7 @@ impl Services {
             let owned = &children.by_owner(context);
             let apply = async |service: &&LatticeService| {
                 let uid = service.uid().unwrap_or_default();
-                let platform = scene.platform.for_service(
-                    service.status.as_ref().and_then(|s| s.backends.as_ref()),
-                    service.spec.mesh,
-                );
+                let platform = scene.platform.for_service(service);
                 let compiled = service::render(service, &platform, &scene.peers);
                 let owned = owned.get(&uid).map_or(&[][..], Vec::as_slice);
                 let outcome = match &compiled {
@@ -140,7 +137,7 @@ fn status_of(
     troubled: Option<&PodFacts>,
 ) -> LatticeServiceStatus {
     let mut status = service.status.clone().unwrap_or_default();
-    let platform = scene.platform.for_service(status.backends.as_ref(), service.spec.mesh);
+    let platform = scene.platform.for_service(service);
     let workload = Workload::from(service);
     let deployment =
         context.world.children(&Kind::DEPLOYMENT).get(&workload.id.namespace, &workload.id.name);
@@ -153,6 +150,7 @@ fn status_of(
         if status.ready_replicas > 0 { ServicePhase::Running } else { ServicePhase::Pending };
     status.observed_generation = service.metadata.generation;
     if applied.is_ok() {
+        status.models_taken_for = Some(service::pod_digest(service));
         (status.address, status.backends) =
             (service::address(service), Some(platform.backends.clone()));
     }

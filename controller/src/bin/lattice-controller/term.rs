@@ -40,7 +40,7 @@ async fn from_scratch(
         (Nodes::default(), Settings::default(), Drift::default());
     let (mut jobs, mut services, children) =
         (Jobs::default(), Services::default(), Children::default());
-    let mut recipes = recipes::Recipes::default();
+    let (mut recipes, mut models) = (recipes::Recipes::default(), crate::models::Models::default());
     loop {
         watches.follow_add_ons(options.admission);
         let world = watches.world();
@@ -50,7 +50,8 @@ async fn from_scratch(
             let context = &Context { client, options, world: &world, metrics, now };
             let in_force = recipes.pass(context).await;
             let fleet = nodes.survey(context, &in_force);
-            let scene = settings.pass(context).await;
+            models.pass(context, &fleet).await;
+            let scene = settings.pass(context, &models.catalogue).await;
             jobs.pass(context, &fleet, &scene, &children).await?;
             services.pass(context, &scene, &children).await;
             nodes.pass(context, &fleet).await;

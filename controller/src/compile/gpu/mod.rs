@@ -238,6 +238,7 @@ fn isolation(spec: &GpuSpec, mode: SharingMode, is_part: bool) -> Result<Isolati
             ));
         }
         (Isolation::Auto, _) if !is_part => Isolation::Full,
+        (Isolation::Dra, SharingMode::Dra) if is_part => Isolation::Mig,
         (Isolation::Auto, SharingMode::Hami) => Isolation::Hami,
         (Isolation::Auto, SharingMode::Mps) => Isolation::Mps,
         (Isolation::Auto, SharingMode::Mig | SharingMode::Dra) => Isolation::Mig,

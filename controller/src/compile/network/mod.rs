@@ -75,6 +75,7 @@ struct Rules {
 struct Peer {
     dependencies: BTreeMap<String, Dependency>,
     ports: Vec<Port>,
+    forwards: BTreeMap<u16, u16>,
     meshed: bool,
 }
 
@@ -87,6 +88,7 @@ impl Peers {
         let peer = Peer {
             dependencies: workload.dependencies.clone(),
             ports: workload.ports.clone(),
+            forwards: workload.forwards.clone(),
             meshed: platform.meshes(workload.mesh),
         };
         self.0.insert(workload.id.clone(), peer);
@@ -134,18 +136,19 @@ fn calls(
         let (_, theirs) = declared(other, &peer.dependencies, answer)
             .find(|(id, _)| *id == workload.id)
             .ok_or(closed)?;
-        let (caller, callee, listening) =
-            if outbound { (ours, theirs, &peer.ports) } else { (theirs, ours, &workload.ports) };
+        let (caller, callee, listening, forwards) = if outbound {
+            (ours, theirs, &peer.ports, &peer.forwards)
+        } else {
+            (theirs, ours, &workload.ports, &workload.forwards)
+        };
+        // Either side may name the Service's port, but policies see the pod's.
+        let on_pod = |port: u16| (forwards.get(&port).copied().unwrap_or(port), Protocol::Tcp);
         if meshed != peer.meshed && outbound == peer.meshed {
             return Err("cannot be called from outside the mesh");
         }
-        let mut ports =
-            callee.port.map_or_else(|| listening.clone(), |port| vec![(port, Protocol::Tcp)]);
-        // A caller may know only the Service's port, which is not the pod's; the callee's word then holds.
-        if let Some(port) = caller
-            .port
-            .map(|port| (port, Protocol::Tcp))
-            .filter(|port| ports.is_empty() || ports.contains(port))
+        let mut ports = callee.port.map_or_else(|| listening.clone(), |port| vec![on_pod(port)]);
+        if let Some(port) =
+            caller.port.map(on_pod).filter(|port| ports.is_empty() || ports.contains(port))
         {
             ports = vec![port];
         }

@@ -12,7 +12,7 @@ use lattice_common::{
 };
 use lattice_controller::{
     compile::job,
-    fleet::pods::PodFacts,
+    fleet::{Trust, pods::PodFacts},
     lifecycle::{self, Action, ChildJob, NodeState, Observed},
 };
 
@@ -88,6 +88,7 @@ impl Attempts {
                 pods,
                 gone: &gone.iter().flat_map(|(_, pods)| pods).collect::<Vec<_>>(),
                 node: &|name, pod| node_state(pass, &entry.job, name, pod),
+                heard: &|name| Some(pass.fleet.get(name)?.member().heartbeat?.renewed),
                 warning: subjects.find_map(|uid| warnings.get(uid).copied()),
                 overdrawn,
                 bind_timeout,
@@ -154,8 +155,13 @@ fn node_state(pass: &Pass<'_>, job: &LatticeJob, name: &str, pod: Option<&PodFac
         return NodeState::Lost;
     };
     let member = known.member();
-    if member.is_lost(now) && !known.spared {
+    // A mass failure ends no attempt, but must not strand one that is ending anyway.
+    let is_ending = job.admission().is_some_and(|admission| admission.ending.is_some());
+    if member.is_lost(now) && (is_ending || !known.spared) {
         return NodeState::Lost;
+    }
+    if member.not_ready_since().is_some() || known.standing.trust == Trust::EarlierBoot {
+        return NodeState::Down;
     }
     let holds_it =
         |fault: &&Check| match (pod, fault.gpu.as_ref().and_then(|gpu| gpu.uuid.as_ref())) {
@@ -179,6 +185,6 @@ fn node_state(pass: &Pass<'_>, job: &LatticeJob, name: &str, pod: Option<&PodFac
         };
     }
     // An agent that is about to judge an edited recipe has not said no.
-    let is_judging = known.standing.trust == lattice_controller::fleet::Trust::AwaitingRecipe;
+    let is_judging = known.standing.trust == Trust::AwaitingRecipe;
     member.unfit(&known.standing).filter(|_| !is_judging).map_or(NodeState::Fine, NodeState::Unfit)
 }

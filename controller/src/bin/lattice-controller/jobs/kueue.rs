@@ -1,6 +1,6 @@
 //! `--admission kueue`: a Workload for each GPU job, and its part of Kueue's protocol.
 
-use std::rc::Rc;
+use std::{collections::HashSet, rc::Rc};
 
 use kube::{
     Api, ResourceExt,
@@ -16,7 +16,7 @@ use lattice_controller::{
 };
 use serde_json::{Value, json};
 
-use super::{Candidate, Pass, Update, prepared::platform_of, start, store_all};
+use super::{Candidate, Pass, Update, start, store_all};
 use crate::{
     children::{self, ChildError},
     context::{MOST_WRITES, concurrently},
@@ -55,7 +55,8 @@ pub(super) async fn pass<'a>(
     candidates: &[Candidate<'a>],
 ) -> Result<(), ClusterError> {
     let (context, now) = (pass.context, pass.context.now);
-    let mut updates = Vec::new();
+    let mut updates = orphans(pass);
+    let offered: HashSet<_> = candidates.iter().map(|candidate| candidate.entry.uid()).collect();
     for (entry, workload) in
         pass.jobs.iter().filter_map(|entry| Some((&**entry, workload_of(pass, entry)?)))
     {
@@ -70,6 +71,16 @@ pub(super) async fn pass<'a>(
             // Only now are its pods gone.
             (None, Some(eviction)) if holding(&workload, "QuotaReserved").is_some() => {
                 release(pass, &workload, &eviction).await;
+            }
+            // A job that is held must not keep quota that it cannot use.
+            (None, None)
+                if entry.job.phase() == JobPhase::Pending && !offered.contains(entry.uid()) =>
+            {
+                context.note(
+                    "a Workload",
+                    entry.name(),
+                    children::delete(context, KIND, &workload).await,
+                );
             }
             _ => {}
         }
@@ -102,7 +113,7 @@ pub(super) async fn pass<'a>(
             )),
             None => pass
                 .children
-                .ensure(context, entry.uid(), &[workload(pass, candidate)])
+                .ensure(context, entry.uid(), &offer_to_kueue(pass, candidate))
                 .await
                 .err()
                 .and_then(|error| waits(&error.to_string())),
@@ -117,6 +128,20 @@ pub(super) async fn pass<'a>(
             .flatten(),
     );
     store_all(context, updates).await
+}
+
+/// Running jobs whose Workload was deleted, so that Kueue no longer counts them.
+fn orphans<'a>(pass: &Pass<'a>) -> Vec<Update<'a>> {
+    let is_orphan = |entry: &&Rc<JobEntry>| {
+        entry.job.admission().is_some_and(|admission| {
+            admission.milli_gpu > 0 && admission.nodes.is_empty() && admission.ending.is_none()
+        }) && pass.context.world.children(KIND).is_synced()
+            && workload_of(pass, entry).is_none()
+    };
+    let stop = |status: &mut _| {
+        lifecycle::preempt(status, "its Workload was deleted", None, pass.context.now);
+    };
+    pass.jobs.iter().filter(is_orphan).filter_map(|entry| Update::of(entry, stop)).collect()
 }
 
 /// A Workload's pod sets cannot change, so an edit before the first start makes a new one.
@@ -135,17 +160,17 @@ fn local_queue(job: &LatticeJob) -> &str {
     given.into_iter().flatten().next().map_or("default", String::as_str)
 }
 
-fn workload(pass: &Pass<'_>, Candidate { entry, shape }: &Candidate<'_>) -> Value {
+/// The Workload, after the DRA claim template that Kueue reads to count its devices.
+fn offer_to_kueue(pass: &Pass<'_>, Candidate { entry, shape }: &Candidate<'_>) -> Vec<Value> {
     let found = &entry.job;
-    let runner = job::attempt(
+    let mut objects = job::attempt(
         found,
-        &platform_of(pass.scene, found),
+        &pass.scene.platform.for_job(found),
         Some(&shape.gpu),
         &Placement::Compliant,
         1,
-    )
-    .pop()
-    .unwrap_or_default();
+    );
+    let runner = objects.pop().unwrap_or_default();
     let template = runner.pointer("/spec/template").or(runner.pointer("/spec/tasks/0/template"));
     let spec = json!({
         "queueName": local_queue(found),
@@ -160,7 +185,8 @@ fn workload(pass: &Pass<'_>, Candidate { entry, shape }: &Candidate<'_>) -> Valu
     );
     object["metadata"]["annotations"] =
         json!({GENERATION: found.metadata.generation.unwrap_or(0).to_string()});
-    object
+    objects.push(object);
+    objects
 }
 
 async fn patch_status(pass: &Pass<'_>, workload: &Child, status: Value) {

@@ -14,7 +14,7 @@ use lattice_controller::{
 };
 use serde_json::Value;
 
-use super::{Pass, Update, attempts::runner_kind, kueue, prepared::platform_of, store_all};
+use super::{Pass, Update, attempts::runner_kind, kueue, store_all};
 use crate::{
     AdmissionMode,
     children::{self, ChildError},
@@ -143,7 +143,7 @@ impl Launcher {
             let entry: &JobEntry = entry;
             let objects = job::supporting(
                 &entry.job,
-                &platform_of(pass.scene, &entry.job),
+                &pass.scene.platform.for_job(&entry.job),
                 &pass.scene.peers,
             );
             let outcome = pass.children.ensure(context, entry.uid(), &objects).await;
@@ -187,7 +187,7 @@ impl Launcher {
 /// A `rehearsal` creates everything but the Job, and only asks whether that would be accepted.
 async fn create(pass: &Pass<'_>, entry: &JobEntry, rehearsal: bool) -> Result<(), Failure> {
     let (context, found) = (pass.context, &entry.job);
-    let platform = platform_of(pass.scene, found);
+    let platform = pass.scene.platform.for_job(found);
     let gpu = job::check(found, &platform).map_err(|error| Failure::Spec(error.to_string()))?;
     let host_name = |node: &String| {
         (

@@ -188,7 +188,7 @@ impl Jobs {
 
 /// Admits a job whose nodes the scheduler chooses.
 fn start<'a>(pass: &Pass<'_>, entry: &'a JobEntry, shape: Option<&Shape>) -> Option<Update<'a>> {
-    let backends = prepared::platform_of(pass.scene, &entry.job).backends;
+    let backends = pass.scene.platform.for_job(&entry.job).backends;
     let grant = Grant {
         queue: None,
         nodes: std::collections::BTreeMap::new(),

@@ -2,17 +2,13 @@
 
 use std::{collections::HashMap, rc::Rc};
 
-use lattice_common::api::LatticeJob;
 use lattice_controller::{
     admission::{Shape, Volume},
     compile::{Platform, job},
 };
 
 use super::Pass;
-use crate::{
-    platform::Scene,
-    world::{World, facts::JobEntry},
-};
+use crate::world::{World, facts::JobEntry};
 
 struct Prepared {
     /// Its generation and attempts, and the versions of the platform and the volumes.
@@ -26,10 +22,6 @@ struct Prepared {
 #[derive(Default)]
 pub(super) struct Cache {
     by_uid: HashMap<String, Prepared>,
-}
-
-pub(super) fn platform_of(scene: &Scene, job: &LatticeJob) -> Platform {
-    scene.platform.for_job(job.status.as_ref().and_then(|status| status.backends.as_ref()))
 }
 
 impl Cache {
@@ -53,7 +45,7 @@ impl Cache {
             );
             let known = self.by_uid.get(entry.uid());
             if known.is_none_or(|known| known.as_of != as_of) {
-                let outcome = prepare(world, entry, &platform_of(pass.scene, job));
+                let outcome = prepare(world, entry, &pass.scene.platform.for_job(job));
                 let last_shape =
                     outcome.clone().ok().flatten().or_else(|| known?.last_shape.clone());
                 self.by_uid.insert(entry.uid().to_owned(), Prepared { as_of, outcome, last_shape });
@@ -99,5 +91,5 @@ fn prepare(
             }
         }
     }
-    Ok(gpu.map(|gpu| Rc::new(Shape::of(&entry.job, gpu, volumes))))
+    Ok(gpu.map(|gpu| Rc::new(Shape::of(&entry.job, gpu, volumes, platform))))
 }

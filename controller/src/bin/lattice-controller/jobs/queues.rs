@@ -23,7 +23,7 @@ use lattice_controller::{
     lifecycle::{self, Grant},
 };
 
-use super::{Candidate, Pass, Update, accounts::attempt_key, prepared::platform_of, store_all};
+use super::{Candidate, Pass, Update, accounts::attempt_key, store_all};
 use crate::{
     context::{Context, MOST_WRITES, named},
     world::facts::JobEntry,
@@ -43,6 +43,8 @@ pub(super) struct Queues {
     /// Since when each running job's checkpoint has been putting off its preemption.
     checkpointing: HashMap<String, Timestamp>,
     summarised: Option<Timestamp>,
+    /// By attempt: its queue and what it counts for, until its last pod has stopped.
+    charged: HashMap<String, (String, i64)>,
 }
 
 /// One plan, with what it was made from.
@@ -110,8 +112,9 @@ impl Queues {
         };
 
         let (waiting, entries, misplaced) = sort_into_queues(pass, &policy, candidates);
-        let (admitted_entries, admitted): (Vec<_>, Vec<_>) =
+        let (admitted_entries, mut admitted): (Vec<_>, Vec<_>) =
             self.admitted(pass, &policy).into_iter().unzip();
+        self.charge_stragglers(pass, &policy, &mut admitted);
         let empty = Ledger::default();
         let input = Input {
             ledger: if waiting.is_empty() { &empty } else { ledger },
@@ -136,6 +139,36 @@ impl Queues {
             publish(context, &round.summary()).await;
         }
         Ok(())
+    }
+
+    /// Adds the attempts of finished and deleted jobs whose pods are still stopping.
+    fn charge_stragglers<'a>(
+        &mut self,
+        pass: &'a Pass<'a>,
+        policy: &Policy,
+        admitted: &mut Vec<Admitted<'a>>,
+    ) {
+        let current = admitted.iter().filter_map(|job| {
+            Some((job.attempt.to_owned(), (policy.queues[job.queue?].name.clone(), job.milli)))
+        });
+        for (attempt, (queue, milli)) in std::mem::replace(&mut self.charged, current.collect()) {
+            let live = pass
+                .pods_of
+                .get_key_value(attempt.as_str())
+                .filter(|(_, pods)| pods.iter().any(|pod| pod.node.is_some() && !pod.has_ended()));
+            if let Some((key, _)) = live.filter(|_| !self.charged.contains_key(&attempt)) {
+                admitted.push(Admitted {
+                    attempt: key,
+                    queue: policy.queue(&queue),
+                    priority: 0,
+                    milli,
+                    since: pass.context.now,
+                    evictable: false,
+                    stopping: true,
+                });
+                self.charged.insert(attempt, (queue, milli));
+            }
+        }
     }
 
     fn admitted<'a>(
@@ -271,7 +304,7 @@ impl<'a> Round<'a> {
                     })
                     .collect(),
                 milli_gpu: job.shape.milli(),
-                backends: platform_of(pass.scene, &entry.job).backends,
+                backends: pass.scene.platform.for_job(&entry.job).backends,
             };
             Update::of(entry, |status| lifecycle::admit(status, grant, self.input.now))
         })

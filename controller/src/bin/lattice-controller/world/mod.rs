@@ -44,6 +44,8 @@ pub(crate) struct World {
     pub(crate) services: Whole<LatticeService>,
     /// Of our own namespace.
     pub(crate) config_maps: Whole<ConfigMap>,
+    /// Of our own namespace, once the model cache is on.
+    pub(crate) secrets: Whole<k8s_openapi::api::core::v1::Secret>,
     pub(crate) pods: Store<Pod, PodFacts>,
     pub(crate) claims: Store<PersistentVolumeClaim, Claim>,
     pub(crate) volumes: Store<PersistentVolume, Vec<NodeSelectorTerm>>,
@@ -75,6 +77,7 @@ impl World {
             }),
             services: Store::new(trimmed),
             config_maps: Store::new(trimmed),
+            secrets: Store::new(trimmed),
             pods: Store::new(|pod| PodFacts::from(&pod))
                 .updating(|old, new| {
                     new.remember(old);

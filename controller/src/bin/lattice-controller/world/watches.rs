@@ -34,6 +34,8 @@ pub(crate) struct Watches {
     /// Those that come and go with an add-on.
     of_children: HashMap<String, AbortHandle>,
     follows_dra: bool,
+    /// Our namespace, until its Secrets are watched.
+    secrets_of: Option<String>,
     /// The world's version when the last pass began.
     passed: u64,
 }
@@ -50,6 +52,7 @@ impl Watches {
             tasks: JoinSet::new(),
             of_children: HashMap::new(),
             follows_dra: false,
+            secrets_of: Some(namespace.to_owned()),
             passed: 0,
         };
         all.everywhere(|world| &world.nodes);
@@ -144,6 +147,16 @@ impl Watches {
         if uses_dra && !std::mem::replace(&mut self.follows_dra, true) {
             self.everywhere(|world| &world.dra_devices);
             self.everywhere(|world| &world.dra_claims);
+        }
+        let has_cache =
+            self.world.clusters.all().iter().any(|cluster| cluster.spec.gpu.model_cache.is_some());
+        if let Some(namespace) = self.secrets_of.take_if(|_| has_cache) {
+            self.follow(
+                Api::namespaced(self.client.clone(), &namespace),
+                Config::default().fields("type=Opaque"),
+                Some,
+                |world| &world.secrets,
+            );
         }
         for kind in &KINDS {
             let is_wanted = match kind {

@@ -32,6 +32,7 @@ fn shapes() -> Vec<Shape> {
                     &job,
                     gpu::resolve(job.spec.gpu.as_ref().unwrap(), &platform).unwrap(),
                     Vec::new(),
+                    &platform,
                 ));
             }
         }

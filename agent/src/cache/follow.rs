@@ -1,0 +1,381 @@
+//! `cache run`: keeping the models that the controller lists, and reporting how each one is.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams},
+    core::PartialObjectMeta,
+};
+use lattice_common::{
+    api::{ModelReport, ModelState, NodeReport, names, stored_time},
+    cluster::{Retry, call},
+    daemon::Awaiting,
+    model::{Access, ErrorKind, ListedModel, ModelError, ModelList, Origin, http::Patience},
+};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{
+    pull::{Progress, Pull},
+    scrub,
+    space::Limits,
+    store::Store,
+};
+use crate::cluster::{mirror, named};
+
+/// How soon a file that has gone missing is noticed.
+const RECHECK: Duration = Duration::from_secs(5);
+const PROGRESS_PERIOD: Duration = Duration::from_secs(3);
+/// For failures that only a person can mend.
+const SLOW_RETRY: Duration = Duration::from_mins(10);
+const SCRUB_BYTES_PER_SECOND: u32 = 32 << 20;
+
+pub(crate) struct Follower {
+    pub(crate) client: Client,
+    pub(crate) node: String,
+    pub(crate) namespace: String,
+    pub(crate) store: Store,
+    pub(crate) floor: Option<u64>,
+    pub(crate) connections: usize,
+    pub(crate) patience: Patience,
+    pub(crate) scrub_interval: Duration,
+}
+
+struct Setback {
+    error: ModelError,
+    retry: Retry,
+    next_try: Instant,
+    /// A change to either may have mended it.
+    tried_with: (Option<String>, Option<u64>),
+}
+
+/// By version.
+type Reports = watch::Sender<Option<BTreeMap<String, ModelReport>>>;
+
+impl Follower {
+    pub(crate) async fn run(&self, awaiting: &Awaiting) {
+        let (lists, reports) = (watch::Sender::<Option<ModelList>>::default(), Reports::default());
+        let sender = lists.clone();
+        // Without a list nothing is known to be unused, so the last one stays in force.
+        mirror(
+            Api::<ConfigMap>::namespaced(self.client.clone(), &self.namespace),
+            named(names::MODELS_CONFIG_MAP),
+            move |found| {
+                if let Some(list) =
+                    found.ok().and_then(|maps| ModelList::in_config_map(maps.values().next()?))
+                {
+                    sender.send_if_modified(|known| known.replace(list.clone()) != Some(list));
+                }
+            },
+        );
+        tokio::join!(
+            self.keep(lists.subscribe(), &reports),
+            self.report(reports.subscribe(), awaiting),
+            self.scrub()
+        );
+    }
+
+    async fn keep(&self, mut lists: watch::Receiver<Option<ModelList>>, reports: &Reports) {
+        let mut setbacks = HashMap::new();
+        loop {
+            let list = lists.borrow_and_update().clone();
+            if let Some(list) = list {
+                let states = self.survey(&list, &setbacks).await;
+                let is_next = |model: &&ListedModel| {
+                    states
+                        .get(&model.pin.version())
+                        .is_some_and(|report| report.state == ModelState::Waiting)
+                };
+                let next =
+                    list.models.iter().find(is_next).filter(|_| list.fetchers.contains(&self.node));
+                reports.send_if_modified(|known| known.replace(states.clone()) != Some(states));
+                if let Some(model) = next {
+                    let version = model.pin.version();
+                    // What is fetched so far is kept, so giving way costs little.
+                    let gives_way = |new: &Option<ModelList>| {
+                        new.as_ref().is_some_and(|new| self.gives_way(model, &list, new))
+                    };
+                    let outcome = tokio::select! {
+                        outcome = self.fetch(model, &list, reports) => outcome,
+                        _ = lists.wait_for(gives_way) => continue,
+                    };
+                    let earlier = setbacks.remove(&version);
+                    setbacks.extend(
+                        outcome
+                            .err()
+                            .map(|error| (version, Setback::after(error, earlier, model, &list))),
+                    );
+                    continue;
+                }
+            }
+            let due = setbacks
+                .values()
+                .map(|setback| setback.next_try)
+                .filter(|at| *at > Instant::now())
+                .min();
+            drop(
+                timeout(
+                    due.map_or(RECHECK, |due| RECHECK.min(due - Instant::now())),
+                    lists.changed(),
+                )
+                .await,
+            );
+        }
+    }
+
+    fn gives_way(&self, model: &ListedModel, old: &ModelList, new: &ModelList) -> bool {
+        let now = new.models.iter().find(|found| found.pin == model.pin && found.is_needed());
+        let newly_awaited = |found: &&ListedModel| found.awaited && !old.models.contains(found);
+        let is_overtaken = now.is_some_and(|now| !now.awaited)
+            && new
+                .models
+                .iter()
+                .filter(newly_awaited)
+                .any(|found| self.store.manifest(&found.pin).is_none());
+        now.is_none() || is_overtaken || !new.fetchers.contains(&self.node)
+    }
+
+    /// Also publishes each current version that is whole, which needs no network and so no turn.
+    async fn survey(
+        &self,
+        list: &ModelList,
+        setbacks: &HashMap<String, Setback>,
+    ) -> BTreeMap<String, ModelReport> {
+        let mut states = BTreeMap::new();
+        for model in &list.models {
+            let (pin, version) = (&model.pin, model.pin.version());
+            let manifest = self.store.manifest(pin);
+            let total = manifest.as_ref().map_or(0, super::store::Manifest::bytes);
+            let is_whole = manifest.as_ref().is_some_and(|manifest| self.store.is_whole(manifest));
+            let settled = self.settle(model, is_whole).await;
+            let standing = |setback: &&Setback| {
+                setback.next_try > Instant::now()
+                    && setback.tried_with == (model.secret_version.clone(), list.storage)
+            };
+            let error = settled.err().or(setbacks
+                .get(&version)
+                .filter(standing)
+                .filter(|_| !is_whole)
+                .map(|setback| setback.error.clone()));
+            let state = match &error {
+                Some(_) => ModelState::Failed,
+                None if is_whole => ModelState::Ready,
+                // An old version is repaired where it was, and fetched elsewhere only when awaited.
+                None if model.is_needed() || manifest.is_some() => ModelState::Waiting,
+                None => continue,
+            };
+            let (reason, message) = error
+                .or_else(|| {
+                    setbacks
+                        .get(&version)
+                        .filter(|_| !is_whole)
+                        .map(|setback| setback.error.clone())
+                })
+                .map(|e| (e.kind, e.message))
+                .unzip();
+            let bytes_done = if is_whole { total } else { 0 };
+            let (name, commit) = (pin.name.clone(), pin.commit.clone());
+            states.insert(
+                version.clone(),
+                ModelReport {
+                    name,
+                    version,
+                    commit,
+                    state,
+                    bytes_done,
+                    bytes_total: total,
+                    last_progress: None,
+                    reason,
+                    message,
+                },
+            );
+        }
+        states
+    }
+
+    async fn settle(&self, model: &ListedModel, is_whole: bool) -> Result<(), ModelError> {
+        let (store, pin) = (&self.store, &model.pin);
+        store.mark_used(pin);
+        match (is_whole, store.is_published(pin)) {
+            (true, false) if model.current => store.publish(pin, &store.lock().await?),
+            (false, true) => store.unpublish(pin, &store.lock().await?),
+            _ => Ok(()),
+        }
+    }
+
+    async fn fetch(
+        &self,
+        model: &ListedModel,
+        list: &ModelList,
+        reports: &Reports,
+    ) -> Result<(), ModelError> {
+        let mut access = Access::from_environment();
+        if let Some(name) = &model.secret {
+            let secret =
+                call(Api::<Secret>::namespaced(self.client.clone(), &self.namespace).get(name))
+                    .await;
+            let kind =
+                |is_missing| if is_missing { ErrorKind::NoToken } else { ErrorKind::Unreachable };
+            access = access.with_secret(&secret.map_err(|error| {
+                ModelError::new(
+                    kind(error.is_not_found()),
+                    format!("cannot read Secret {name}: {error}"),
+                )
+            })?);
+        }
+        let origin = Origin::open(&model.pin.address, &access, self.patience)?;
+        let protected = Some(list.models.iter().map(|listed| listed.pin.version()).collect());
+        let (limits, progress) =
+            (Limits { budget: list.storage, floor: self.floor, protected }, Progress::default());
+        let pull = Pull {
+            store: &self.store,
+            origin: &origin,
+            limits: &limits,
+            connections: self.connections,
+            progress: &progress,
+        };
+        let show_progress = async {
+            loop {
+                sleep(PROGRESS_PERIOD / 6).await;
+                reports.send_if_modified(|all| {
+                    let Some(report) =
+                        all.as_mut().and_then(|all| all.get_mut(&model.pin.version()))
+                    else {
+                        return false;
+                    };
+                    let before = report.clone();
+                    (report.state, report.bytes_done, report.bytes_total) =
+                        (ModelState::Fetching, progress.done.get(), progress.total.get());
+                    (report.reason, report.message) = (None, None);
+                    let moved = *report != before;
+                    report.last_progress =
+                        moved.then(|| stored_time(Timestamp::now())).or(before.last_progress);
+                    moved
+                });
+                sleep(PROGRESS_PERIOD).await;
+            }
+        };
+        let lock = self.store.lock().await?;
+        tracing::info!(model = model.pin.name, commit = model.pin.commit, "fetching");
+        tokio::select! {
+            fetched = pull.fetch(&model.pin, &lock) => fetched.map(drop),
+            never = show_progress => never,
+        }
+    }
+
+    /// `status.models` is ours; the rest of the report is `node-validate`'s.
+    async fn report(
+        &self,
+        mut reports: watch::Receiver<Option<BTreeMap<String, ModelReport>>>,
+        awaiting: &Awaiting,
+    ) {
+        let identities = watch::Sender::<Option<String>>::default();
+        let (sender, mut identity) = (identities.clone(), identities.subscribe());
+        // A report that was deleted and made again has lost our part.
+        mirror(
+            Api::<PartialObjectMeta<NodeReport>>::all(self.client.clone()),
+            named(&self.node),
+            move |found| {
+                let uid =
+                    found.ok().and_then(|reports| reports.values().next()?.metadata.uid.clone());
+                sender.send_if_modified(|known| {
+                    uid.is_some() && std::mem::replace(known, uid.clone()) != uid
+                });
+            },
+        );
+        let (api, mut retry) = (Api::<NodeReport>::all(self.client.clone()), Retry::default());
+        let params = PatchParams {
+            field_manager: Some("lattice-cache".to_owned()),
+            ..PatchParams::default()
+        };
+        loop {
+            let models = reports
+                .borrow_and_update()
+                .as_ref()
+                .map(|all| all.values().cloned().collect::<Vec<_>>());
+            if let Some(models) = models {
+                if let Err(error) = call(api.patch_status(
+                    &self.node,
+                    &params,
+                    &Patch::Merge(serde_json::json!({"status": {"models": models}})),
+                ))
+                .await
+                {
+                    awaiting.send_replace(Some(format!(
+                        "this node's report, which node-validate creates: {error}"
+                    )));
+                    drop(timeout(retry.wait(), identity.changed()).await);
+                    continue;
+                }
+                retry = Retry::default();
+                awaiting.send_replace(None);
+            }
+            tokio::select! {
+                _ = reports.changed() => {}
+                _ = identity.changed() => {}
+            }
+        }
+    }
+
+    async fn scrub(&self) {
+        loop {
+            sleep(self.scrub_interval).await;
+            for (_, manifest) in self
+                .store
+                .manifests()
+                .into_iter()
+                .filter(|(_, manifest)| self.store.is_whole(manifest))
+            {
+                let check = async {
+                    let damaged =
+                        scrub::damaged_files(&self.store, &manifest, Some(SCRUB_BYTES_PER_SECOND))
+                            .await?;
+                    if damaged.is_empty() {
+                        return Ok(());
+                    }
+                    tracing::warn!(
+                        model = manifest.pin.name,
+                        ?damaged,
+                        "withdrawing a damaged model"
+                    );
+                    scrub::withdraw(&self.store, &manifest, &damaged, &self.store.lock().await?)
+                };
+                if let Err(error) = check.await {
+                    tracing::warn!(model = manifest.pin.name, %error, "cannot scrub");
+                }
+            }
+        }
+    }
+}
+
+impl Setback {
+    fn after(
+        error: ModelError,
+        earlier: Option<Self>,
+        model: &ListedModel,
+        list: &ModelList,
+    ) -> Self {
+        if earlier.as_ref().is_none_or(|earlier| earlier.error.kind != error.kind) {
+            tracing::warn!(model = model.pin.name, %error, "cannot fetch");
+        }
+        let mut retry = earlier.map(|setback| setback.retry).unwrap_or_default();
+        let wait = match error.kind {
+            ErrorKind::Unreachable | ErrorKind::DiskFull | ErrorKind::Disk => retry.wait() * 15,
+            _ => SLOW_RETRY,
+        };
+        Self {
+            error,
+            retry,
+            next_try: Instant::now() + wait,
+            tried_with: (model.secret_version.clone(), list.storage),
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! The model cache: verified weights on the node's own disk.
+//!
+//! `pull` brings one pinned model into the `store`: it makes `space`, has each file's `download`
+//! hashed as it arrives, and publishes the whole with one rename. `scrub` finds later damage, and
+//! `follow` does all this for the list that the controller publishes.
+
+mod download;
+pub(crate) mod follow;
+mod hashing;
+mod partial;
+pub(crate) mod pull;
+pub(crate) mod scrub;
+pub(crate) mod space;
+pub(crate) mod store;
+
+use lattice_common::model::{ErrorKind, ModelError};
+
+/// Runs slow file work off the thread that serves the network.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ModelError> + Send + 'static,
+) -> Result<T, ModelError> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| ModelError::new(ErrorKind::Disk, error.to_string()))?
+}

@@ -1,0 +1,51 @@
+//! `get models`: each listed model over the fleet, and the nodes that do not have it yet.
+
+use anyhow::Context;
+use kube::{Api, Client, ResourceExt};
+use lattice_common::{
+    api::{LatticeCluster, ModelState, NodeReport},
+    cluster::list_all,
+    output::{Format, Table},
+};
+use serde_json::json;
+
+pub(super) async fn run(client: &Client, format: Format) -> anyhow::Result<()> {
+    let clusters = list_all(&Api::<LatticeCluster>::all(client.clone()))
+        .await
+        .context("cannot read the LatticeCluster")?;
+    let models: Vec<_> = clusters
+        .into_iter()
+        .filter_map(|cluster| cluster.status)
+        .flat_map(|status| status.models)
+        .collect();
+    let mut table = Table::new(["NAME", "COMMIT", "READY", "MESSAGE"]);
+    for model in &models {
+        let commit =
+            model.commit.as_deref().and_then(|commit| commit.get(..12)).unwrap_or_default();
+        table.row([
+            &model.name,
+            commit,
+            &format!("{}/{}", model.ready_nodes, model.nodes),
+            &model.message,
+        ]);
+    }
+    let (mut behind, mut by_node) =
+        (Table::new(["NODE", "MODEL", "PROGRESS"]), std::collections::BTreeMap::new());
+    for report in list_all(&Api::<NodeReport>::all(client.clone()))
+        .await
+        .context("cannot list NodeReports")?
+    {
+        by_node.extend(Some(report.name_any()).zip(report.status.and_then(|status| status.models)));
+    }
+    let lacking: Vec<_> = by_node
+        .iter()
+        .flat_map(|(node, all)| all.iter().map(move |model| (node, model)))
+        .filter(|(_, model)| model.state != ModelState::Ready)
+        .collect();
+    for (node, model) in &lacking {
+        behind.row([node, &model.name, &model.progress()]);
+    }
+    let text =
+        || if lacking.is_empty() { table.to_string() } else { format!("{table}\n\n{behind}") };
+    Ok(format.print_with(&json!({"items": models, "nodes": by_node}), text)?)
+}

@@ -1,0 +1,144 @@
+//! Which of a model's files to fetch. Repositories hold the same weights in several formats.
+
+use std::collections::HashSet;
+
+use globset::{Glob, GlobSet};
+use serde::{Deserialize, Serialize};
+
+use super::{ErrorKind, ModelError, ModelFile};
+
+/// Best first.
+const FORMATS: [&[&str]; 8] = [
+    &["safetensors"],
+    &["bin"],
+    &["pt", "pth", "ckpt"],
+    &["gguf"],
+    &["onnx", "onnx_data"],
+    &["h5"],
+    &["msgpack"],
+    &["ot", "tflite", "mlmodel", "nemo"],
+];
+/// Top-level folders that hold another copy of the model.
+const COPIES: [&str; 6] = ["original", "onnx", "openvino", "coreml", "gguf", "metal"];
+
+/// Patterns as in a shell, where `*` also matches `/`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
+#[serde(default)]
+pub struct Selection {
+    /// Fetch only files that match [default: one weight format, and everything that is not weights]
+    #[arg(long, value_name = "PATTERN")]
+    pub include: Vec<String>,
+    /// Leave out files that match
+    #[arg(long, value_name = "PATTERN")]
+    pub exclude: Vec<String>,
+}
+
+fn patterns(texts: &[String]) -> Result<GlobSet, ModelError> {
+    let glob = |text: &String| {
+        Glob::new(&if text.ends_with('/') { format!("{text}*") } else { text.clone() })
+    };
+    let all = texts.iter().map(glob).collect::<Result<Vec<_>, _>>().and_then(GlobSet::new);
+    all.map_err(|error| ModelError::new(ErrorKind::Invalid, error.to_string()))
+}
+
+/// The rank of the weights that a file holds or indexes.
+fn format(path: &str) -> Option<usize> {
+    let extension = path.strip_suffix(".index.json").unwrap_or(path).rsplit_once('.')?.1;
+    FORMATS
+        .iter()
+        .position(|extensions| extensions.contains(&extension))
+        .filter(|_| !path.ends_with("training_args.bin"))
+}
+
+fn folder(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(folder, _)| folder)
+}
+
+fn is_copy(path: &str) -> bool {
+    path.split_once('/').is_some_and(|(top, _)| COPIES.contains(&top))
+}
+
+impl Selection {
+    /// The files to keep, and the paths of the others.
+    pub(super) fn split(
+        &self,
+        files: Vec<ModelFile>,
+    ) -> Result<(Vec<ModelFile>, Vec<String>), ModelError> {
+        let (include, exclude) = (patterns(&self.include)?, patterns(&self.exclude)?);
+        let offered: Vec<&str> = files
+            .iter()
+            .map(|file| file.path.as_str())
+            .filter(|path| !exclude.is_match(path))
+            .collect();
+        let wanted: HashSet<String> = if self.include.is_empty() {
+            one_format(&offered)
+        } else {
+            offered.into_iter().filter(|path| include.is_match(path)).map(str::to_owned).collect()
+        };
+        let (kept, others): (Vec<_>, Vec<_>) =
+            files.into_iter().partition(|file| wanted.contains(&file.path));
+        Ok((kept, others.into_iter().map(|file| file.path).collect()))
+    }
+}
+
+/// Each folder keeps its own best format, since a pipeline's parts need not share one.
+fn one_format(paths: &[&str]) -> HashSet<String> {
+    let has_own_weights = paths.iter().any(|path| format(path).is_some() && !is_copy(path));
+    let has_index =
+        paths.contains(&"model.safetensors.index.json") || paths.contains(&"model.safetensors");
+    let mut best = std::collections::HashMap::new();
+    for (path, rank) in paths.iter().filter_map(|path| Some((path, format(path)?))) {
+        best.entry(folder(path))
+            .and_modify(|best: &mut usize| *best = rank.min(*best))
+            .or_insert(rank);
+    }
+    let is_wanted = |path: &&&str| match format(path) {
+        _ if has_own_weights && is_copy(path) => false,
+        // Mistral's repositories hold the indexed shards once more, as one file.
+        Some(_) if has_index && path.starts_with("consolidated") => false,
+        Some(rank) => best.get(folder(path)) == Some(&rank),
+        None => true,
+    };
+    paths.iter().filter(is_wanted).map(ToString::to_string).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Checksum;
+
+    fn kept(paths: &str, include: &[&str], exclude: &[&str]) -> String {
+        let files = paths
+            .split(' ')
+            .map(|path| ModelFile {
+                path: path.into(),
+                size: 1,
+                checksum: Checksum::Etag(String::new()),
+            })
+            .collect();
+        let texts = |patterns: &[&str]| patterns.iter().map(ToString::to_string).collect();
+        let (kept, _) =
+            Selection { include: texts(include), exclude: texts(exclude) }.split(files).unwrap();
+        kept.iter().map(|file| file.path.as_str()).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn one_format_is_chosen_and_there_is_always_one() {
+        let many = "config.json m-1.safetensors model.safetensors.index.json consolidated.safetensors p.bin p.bin.index.json tf.h5 original/c.pth original/p.json";
+        assert_eq!(
+            kept(many, &[], &[]),
+            "config.json m-1.safetensors model.safetensors.index.json"
+        );
+        assert_eq!(kept(many, &[], &["*.safetensors*"]), "config.json p.bin p.bin.index.json");
+        assert_eq!(
+            kept(many, &["original/", "config.json"], &["*.pth"]),
+            "config.json original/p.json"
+        );
+        assert_eq!(kept("config.json p.bin flax.msgpack", &[], &[]), "config.json p.bin");
+        assert_eq!(kept("config.json onnx/model.onnx", &[], &[]), "config.json onnx/model.onnx");
+        assert_eq!(
+            kept("model.safetensors p.bin 2_Dense/p.bin", &[], &[]),
+            "model.safetensors 2_Dense/p.bin"
+        );
+    }
+}

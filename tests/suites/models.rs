@@ -1,0 +1,145 @@
+//! The model cache in a cluster: pinning, pacing, admission and repair.
+
+use lattice_lab::{Hub, Lab, Process, SimulatedHost, eventually, until, weights};
+use serde_json::{Value, json};
+
+use crate::{
+    cache::damage,
+    support::{assert_mentions, await_controller_passes, nodes_of, resource, submit, text},
+};
+
+fn start_cache(lab: &Lab, host: &SimulatedHost, hub: &Hub) -> Process {
+    let mut command = lab.program("lattice-agent");
+    command
+        .env("HF_ENDPOINT", &hub.endpoint)
+        .args(["cache", "run", "--scrub-interval", "1s", "--node-name", host.name(), "--dir"])
+        .arg(host.beside("models"));
+    Process::start(command, &host.beside("cache.log"))
+}
+
+fn start_controller(lab: &Lab, hub: &Hub) -> Process {
+    let mut command = lab.program("lattice-controller");
+    command.env("HF_ENDPOINT", &hub.endpoint).args([
+        "--metrics-port",
+        "0",
+        "--metrics-address",
+        "127.0.0.1",
+    ]);
+    Process::start(command, &lab.file("controller.log", ""))
+}
+
+fn list(lab: &Lab, storage: &str, models: &str) {
+    let cache = format!("storage: {storage}, maxConcurrentNodes: 1, models: [{models}]");
+    lab.apply(&resource(
+        "LatticeCluster",
+        "lab",
+        &format!("compliance: {{allowUnencryptedTraffic: true}}, gpu: {{modelCache: {{{cache}}}}}"),
+    ));
+}
+
+fn await_model(lab: &Lab, what: &str, holds: impl Fn(&Value) -> bool) {
+    lab.await_object("latticeclusters/lab", what, |cluster| holds(&cluster["status"]["models"][0]));
+}
+
+fn mounted(pod: &Value) -> String {
+    let volumes = pod["spec"]["volumes"].as_array().unwrap();
+    text(&volumes.iter().find(|volume| text(&volume["name"]).starts_with("model")).unwrap()["hostPath"]["path"]).to_owned()
+}
+
+#[test]
+fn a_job_takes_no_gpu_before_its_model_is_there_and_keeps_the_commit_that_it_started_with() {
+    let (lab, hub) = (Lab::start(), Hub::start());
+    lab.open_for_jobs();
+    let first = hub.publish("org/llm", "main", &[("m.safetensors", &weights(1, 4 << 20))]);
+    hub.state().faults.gated = true;
+    let controller = start_controller(&lab, &hub);
+    let (hosts, _agents) = lab.add_fleet(2);
+    let mut caches: Vec<_> = hosts.iter().map(|host| start_cache(&lab, host, &hub)).collect();
+    let token = |token: &str| {
+        lab.apply(&format!("{{apiVersion: v1, kind: Secret, metadata: {{name: hf, namespace: lattice-system}}, stringData: {{token: {token}}}}}"));
+    };
+    token("unlicensed");
+    list(&lab, "9Mi", "{name: org/llm, secretRef: hf}");
+    await_model(&lab, "the refusal", |model| {
+        text(&model["message"]).starts_with("LicenceNotAccepted")
+    });
+    lab.await_message(&submit(&lab, "typo", "gpu: {}, models: [org/lmm]"), "not among");
+    let job = submit(
+        &lab,
+        "tune",
+        "workers: 2, gpu: {count: 6}, containers: {c: {image: i, args: [--model=/models/org/llm]}}",
+    );
+    lab.await_message(&job, "has not accepted its licence");
+
+    hub.state().faults.allowance = Some(1 << 20);
+    token("licensed");
+    until(
+        "the progress to show",
+        || lab.lattice("why tune").stdout,
+        |why| why.contains("fetching, 25% of 4 MiB") && why.contains("waiting for its turn"),
+    );
+    assert_mentions(lab.lattice("get models").success(), &[&first[..12], "0/2", "fetching"]);
+    assert_eq!(lab.get("default/jobs/tune"), Value::Null);
+    hub.state().faults.allowance = None;
+    let pods = lab.await_running("tune", 2);
+    assert_eq!(nodes_of(&pods), ["gpu-1", "gpu-2"]);
+    assert_mentions(mounted(&pods[0]), &[&first[..12]]);
+    assert!(
+        !(lab.get("nodereports").to_string()
+            + &lab.get("lattice-system/configmaps").to_string()
+            + &caches[0].log())
+            .contains("licensed")
+    );
+
+    controller.terminate();
+    let controller = start_controller(&lab, &hub);
+    await_controller_passes(&controller, 2);
+    assert_eq!(
+        hub.state().requests.iter().filter(|(_, path, _)| path.contains("/revision/")).count(),
+        1,
+        "pinned once for the fleet"
+    );
+
+    let second = hub.publish("org/llm", "v2", &[("m.safetensors", &weights(2, 6 << 20))]);
+    list(&lab, "9Mi", "{name: org/llm, revision: v2, secretRef: hf}");
+    caches[0] = {
+        caches[0].signal(nix::sys::signal::Signal::SIGKILL);
+        start_cache(&lab, &hosts[0], &hub)
+    };
+    await_model(&lab, "no room beside what is in use", |model| {
+        text(&model["message"]).contains("needs 6291456 bytes")
+    });
+    lab.end_pod(&pods[0], 1);
+    lab.await_field(&job, "/status/attempts", 2);
+    let pods = lab.await_running("tune", 2);
+    assert!(pods.iter().all(|pod| mounted(pod).contains(&first[..12])));
+
+    for pod in &pods {
+        lab.end_pod(pod, 0);
+    }
+    await_model(&lab, "the new revision everywhere", |model| {
+        model["readyNodes"] == 2 && model["commit"] == second
+    });
+    lab.apply(&resource(
+        "LatticeService",
+        "serve",
+        "gpu: {}, models: [org/llm], containers: {c: {image: i}}",
+    ));
+    lab.await_field("default/latticeservices/serve", "/status/readyReplicas", 1);
+    assert_mentions(
+        &lab.get("default/deployments/serve")["spec"]["template"]["spec"]["affinity"],
+        &[&format!("model.lattice.dev/{}", &second[..12])],
+    );
+
+    let (file, labelled) = (hosts[0].beside("models/org/llm/m.safetensors"), || {
+        lab.get("nodes/gpu-1")["metadata"]["labels"].to_string().contains("model.lattice.dev")
+    });
+    hub.state().faults.allowance = Some(0);
+    damage(&file);
+    eventually("Ready to be withdrawn", || !labelled());
+    hub.state().faults.allowance = None;
+    eventually("the repair", || {
+        labelled() && std::fs::read(&file).is_ok_and(|bytes| bytes == weights(2, 6 << 20))
+    });
+    assert_eq!(lab.get("default/deployments/serve")["metadata"]["generation"], json!(1));
+}
