@@ -2,10 +2,13 @@
 
 mod delete;
 mod diff;
+mod files;
 mod fleet;
 mod get;
+mod install;
 mod logs;
 mod node;
+mod prompt;
 mod render;
 mod submit;
 mod target;
@@ -51,6 +54,10 @@ enum Command {
     /// Overrides a node's checks for a while, or clears its logged faults
     #[command(subcommand)]
     Node(node::Command),
+    /// Installs or upgrades Lattice and the GPU stack, through Helm
+    Install(Box<install::Options>),
+    /// Removes Lattice and its labels. Workloads, volumes and cached models stay
+    Uninstall(install::uninstall::Options),
     /// Prints the CustomResourceDefinitions
     Crds,
     /// Prints a shell's completion script
@@ -75,6 +82,8 @@ async fn run(Arguments { command, target }: Arguments) -> anyhow::Result<Outcome
         Command::Delete(named) => delete::run(&named, &target).await?,
         Command::Render(options) => render::run(&options, &target).await?,
         Command::Node(command) => node::run(command, &target).await?,
+        Command::Install(options) => install::run(&options, &target).await?,
+        Command::Uninstall(options) => install::uninstall::run(&options, &target).await?,
         Command::Crds => target.print_objects(&api::crds())?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

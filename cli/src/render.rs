@@ -1,17 +1,20 @@
 //! `lattice render`: what the controller would create, before admission picks the nodes.
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use kube::api::ObjectMeta;
 use lattice_common::{
-    api::{API_VERSION, LatticeClusterStatus, LatticeJob, LatticeService, names},
+    api::{LatticeClusterStatus, LatticeJob, LatticeService, names},
     document::{Document, DocumentError, Strictness},
-    source::{Source, Sources},
+    source::Source,
     text::closest,
 };
 use lattice_controller::compile::{Found, Peers, Platform, Workload, job, service};
 use serde::de::DeserializeOwned;
 
-use crate::target::Target;
+use crate::{
+    files::{cluster_document, is_cluster, read, resource},
+    target::Target,
+};
 
 const COMPILED: [&str; 3] = ["LatticeJob", "LatticeService", "LatticeCluster"];
 
@@ -30,27 +33,14 @@ enum Parsed {
     Service(Box<LatticeService>),
 }
 
-async fn read(source: &Source, target: &Target) -> anyhow::Result<Vec<Document>> {
-    Ok(Document::parse_all(
-        &source.to_string(),
-        &Sources(target.connection.clone()).read(source, &[]).await?,
-    )?)
-}
-
 pub(crate) async fn run(options: &Options, target: &Target) -> anyhow::Result<()> {
     let mut documents = Vec::new();
     for source in &options.files {
         documents.extend(read(source, target).await?);
     }
-    let cluster_in = |documents: &[Document]| {
-        documents.iter().find(|document| document.kind() == Some("LatticeCluster")).cloned()
-    };
     let cluster = match &options.cluster {
-        Some(source) => Some(
-            cluster_in(&read(source, target).await?)
-                .with_context(|| format!("{source} holds no LatticeCluster"))?,
-        ),
-        None => cluster_in(&documents),
+        Some(source) => Some(cluster_document(source, target).await?),
+        None => documents.iter().find(|document| is_cluster(document)).cloned(),
     };
     let platform = cluster.as_ref().map_or_else(|| Ok(Platform::assumed()), platform)?;
 
@@ -91,17 +81,6 @@ fn platform(document: &Document) -> Result<Platform, DocumentError> {
         .backends
         .map_or_else(Found::everything, |backends| Found { backends, pod_monitors: true });
     Ok(Platform::new(spec, found, names::COMPLIANT_LABEL))
-}
-
-fn resource<S: DeserializeOwned>(document: &Document) -> Result<(ObjectMeta, S), DocumentError> {
-    document.require_resource_fields()?;
-    if document.text("apiVersion").is_some_and(|version| version != API_VERSION) {
-        return Err(document.error("apiVersion", format!("expected {API_VERSION}")));
-    }
-    Ok((
-        document.decode("metadata", Strictness::Exact)?,
-        document.decode("spec", Strictness::Exact)?,
-    ))
 }
 
 /// `None` for a document that is not ours to compile.

@@ -5,6 +5,7 @@
 //! `admission` places jobs on it. `compile` makes a workload's Kubernetes objects, and
 //! `lifecycle` follows a job through its attempts.
 
+pub mod add_ons;
 pub mod admission;
 pub mod compile;
 pub mod drift;

@@ -25,19 +25,26 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
         let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
         cargo.current_dir(workspace()).args(["build", "--quiet", "--workspace"]);
         cargo.args(folder.ends_with("release").then_some("--release"));
-        // Build scripts watch these, so inheriting them would rebuild half the dependencies.
-        for (name, _) in env::vars_os() {
-            if ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"]
-                .iter()
-                .any(|prefix| name.to_string_lossy().starts_with(prefix))
-            {
-                cargo.env_remove(name);
-            }
-        }
-        assert!(cargo.status().unwrap().success(), "the workspace does not build");
+        assert!(
+            without_package_variables(&mut cargo).status().unwrap().success(),
+            "the workspace does not build"
+        );
     }
     folder
 });
+
+/// Build scripts watch these, so inheriting them would rebuild half the dependencies.
+pub fn without_package_variables(cargo: &mut Command) -> &mut Command {
+    for (name, _) in env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"]
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
+        {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+}
 
 pub(crate) fn artifact(name: &str) -> PathBuf {
     BUILT.join(name)

@@ -13,7 +13,7 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Handle};
 
-use crate::{Finished, binaries, build::isolated, program, run, run_with_input, until};
+use crate::{Finished, binaries, build::isolated, program, run, run_with_input, until, workspace};
 
 pub(crate) static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
     let runtime = Builder::new_current_thread().enable_all().build().unwrap();
@@ -181,15 +181,52 @@ impl Cluster {
         self.try_apply(yaml).success();
     }
 
-    /// One of our binaries, pointed at this cluster.
+    pub fn helm(&self, arguments: &str) -> Finished {
+        let mut helm = isolated(binaries::helm());
+        run(helm
+            .current_dir(workspace())
+            .env("KUBECONFIG", &self.kubeconfig)
+            .args(arguments.split_whitespace()))
+    }
+
+    /// A kubeconfig for another user. An agent's `node` is what its pod's token would say.
+    pub fn kubeconfig_as(&self, user: &str, node: Option<&str>) -> PathBuf {
+        let mut file: Value =
+            serde_saphyr::from_str(&std::fs::read_to_string(&self.kubeconfig).unwrap()).unwrap();
+        file["users"][0]["user"]["as"] = user.into();
+        file["users"][0]["user"]["as-user-extra"] =
+            json!({"authentication.kubernetes.io/node-name": node.as_slice()});
+        let path = self
+            .kubeconfig
+            .with_file_name(format!("as-{user}-{}", node.unwrap_or_default()).replace(':', "-"));
+        if !path.exists() {
+            std::fs::write(&path, file.to_string()).unwrap();
+        }
+        path
+    }
+
+    pub fn agent_kubeconfig(&self, node: &str) -> PathBuf {
+        self.kubeconfig_as("system:serviceaccount:lattice-system:lattice-agent", Some(node))
+    }
+
+    pub fn controller_kubeconfig(&self) -> PathBuf {
+        self.kubeconfig_as("system:serviceaccount:lattice-system:lattice-controller", None)
+    }
+
+    /// One of our binaries, pointed at this cluster. The controller has only the chart's rights.
     pub fn program(&self, name: &str) -> Command {
         let mut command = program(name);
-        command.env("KUBECONFIG", &self.kubeconfig);
+        let kubeconfig = if name == "lattice-controller" {
+            self.controller_kubeconfig()
+        } else {
+            self.kubeconfig.clone()
+        };
+        command.env("KUBECONFIG", kubeconfig).env("PATH", binaries::helm().parent().unwrap());
         command
     }
 
     pub fn lattice(&self, arguments: &str) -> Finished {
-        run(self.program("lattice").args(arguments.split_whitespace()))
+        run(self.program("lattice").current_dir(workspace()).args(arguments.split_whitespace()))
     }
 
     /// Applies CRDs, and waits until their resources can be used.
@@ -208,10 +245,20 @@ impl Cluster {
         });
     }
 
-    /// The CRDs and the controller's namespace.
+    /// The CRDs, the controller's namespace, and the chart's roles and admission policies.
     pub fn install_lattice(&self) {
         let namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: lattice-system}}";
         self.install_crds(&format!("{}\n---\n{namespace}", self.lattice("crds").success()));
+        let parts = ["agent-rights", "controller-rights", "user-rights", "encryption-policy"]
+            .map(|name| format!("-s templates/{name}.yaml"));
+        self.apply(
+            &self
+                .helm(&format!(
+                    "template lattice manifests/chart -n lattice-system {}",
+                    parts.join(" ")
+                ))
+                .success(),
+        );
         self.await_field("default/serviceaccounts/default", "/metadata/name", "default");
     }
 }

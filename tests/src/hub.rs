@@ -82,8 +82,14 @@ pub fn weights(seed: u8, length: usize) -> Vec<u8> {
 
 impl Hub {
     pub fn start() -> Self {
-        let listeners =
-            ["hub", "cdn"].map(|role| (role, TcpListener::bind("127.0.0.1:0").unwrap()));
+        // `hf` tells a CDN from the hub by its host, not its port.
+        Self::start_on(["127.0.0.1", "127.0.0.2"])
+    }
+
+    /// The addresses of the hub and its CDN.
+    pub fn start_on([hub, cdn]: [&str; 2]) -> Self {
+        let listeners = [("hub", hub), ("cdn", cdn)]
+            .map(|(role, address)| (role, TcpListener::bind((address, 0)).unwrap()));
         let [endpoint, cdn] =
             [0, 1].map(|index| format!("http://{}", listeners[index].1.local_addr().unwrap()));
         let hub = Self { endpoint, cdn, state: Arc::default(), folder: Arc::new(scratch_folder()) };

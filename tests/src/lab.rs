@@ -36,9 +36,15 @@ impl Drop for Lab {
 
 impl Lab {
     pub fn start() -> Self {
+        let lab = Self::without_lattice();
+        lab.install_lattice();
+        lab
+    }
+
+    pub fn without_lattice() -> Self {
         let folder = scratch_folder();
         let (control_plane, cluster) = ControlPlane::start(folder.path());
-        cluster.install_lattice();
+
         let kubelet = RUNTIME.spawn(kubelet::run(cluster.client.clone()));
         Self { cluster, kubelet, control_plane, started: 0.into(), folder }
     }
@@ -77,7 +83,7 @@ impl Lab {
             "node-validate --node-name {} --state-dir state --metrics-port 0 --metrics-address 127.0.0.1 {interval} {arguments}",
             host.name()
         ));
-        command.env("KUBECONFIG", self.kubeconfig());
+        command.env("KUBECONFIG", self.agent_kubeconfig(host.name()));
         Process::start(command, &self.log_file(host.name()))
     }
 

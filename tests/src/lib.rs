@@ -22,7 +22,7 @@ mod pki;
 mod process;
 mod wait;
 
-pub use build::{program, scratch_folder, workspace};
+pub use build::{program, scratch_folder, without_package_variables, workspace};
 pub use cluster::Cluster;
 pub use control_plane::free_port;
 pub use host::{GOOD_DRIVER, OLD_DRIVER, SimulatedHost};

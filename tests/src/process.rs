@@ -83,9 +83,8 @@ impl Process {
         until("the process to stop", || self.exit_status(), Option::is_some).unwrap()
     }
 
-    /// The status and body of a route on its metrics port.
-    pub fn get(&self, route: &str) -> (u16, String) {
-        use io::Read;
+    /// Its metrics port.
+    pub fn port(&self) -> u16 {
         let port = |log: &str| {
             log.lines()
                 .find(|line| line.contains("serving metrics"))?
@@ -94,9 +93,13 @@ impl Process {
                 .parse::<u16>()
                 .ok()
         };
-        let port =
-            port(&until("the metrics port", || self.log(), |log| port(log).is_some())).unwrap();
-        let mut stream = std::net::TcpStream::connect(("127.0.0.1", port)).unwrap();
+        port(&until("the metrics port", || self.log(), |log| port(log).is_some())).unwrap()
+    }
+
+    /// The status and body of a route on its metrics port.
+    pub fn get(&self, route: &str) -> (u16, String) {
+        use io::Read;
+        let mut stream = std::net::TcpStream::connect(("127.0.0.1", self.port())).unwrap();
         write!(stream, "GET {route} HTTP/1.0\r\n\r\n").unwrap();
         let mut response = String::new();
         stream.read_to_string(&mut response).unwrap();

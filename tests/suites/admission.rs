@@ -7,8 +7,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::support::{
-    assert_mentions, await_controller_passes, nodes_of, project_file, resource, submit, text,
-    version,
+    assert_mentions, await_controller_passes, nodes_of, resource, submit, text, version,
 };
 
 #[test]
@@ -56,7 +55,6 @@ fn policy_is_live_and_a_tenant_can_ask_why_without_waiting_jobs_being_rewritten(
         .unwrap()
         .change(|machine| machine.gpus[2].remap_failed = true);
 
-    lab.apply(&project_file("manifests/policies/tenants.yaml"));
     for command in [
         "create serviceaccount tenant",
         "create role r --verb get --resource latticejobs",

@@ -204,7 +204,9 @@ fn an_agent_stands_aside_for_the_gpu_operator_and_faults_clear_by_command() {
     let lab = Lab::start();
     let host = lab.add_node("gpu-1");
     let once = |arguments: &str| {
-        run(host.agent(&format!("{arguments} -o json")).env("KUBECONFIG", lab.kubeconfig()))
+        run(host
+            .agent(&format!("{arguments} -o json"))
+            .env("KUBECONFIG", lab.agent_kubeconfig("gpu-1")))
     };
     assert_mentions(once("node-validate --node-name absent").stderr, &["no Node of this name"]);
     assert_eq!(once("node-validate --node-name gpu-1 --observe-only --fail-on-drift").code, 0);

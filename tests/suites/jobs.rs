@@ -56,7 +56,6 @@ fn the_api_server_refuses_bad_input() {
         &["whole gang"],
     );
 
-    lab.apply(&project_file("manifests/policies/encryption.yaml"));
     lab.apply(&resource("LatticeCluster", "c", ""));
     let plain_text = || {
         lab.kubectl(

@@ -21,6 +21,7 @@ fn release_file(path: &str, damaged: &str) -> Vec<u8> {
     let mut header = tar::Header::new_gnu();
     header.set_size(4);
     archive.append_data(&mut header, "etcd-v3/etcd", &b"etcd"[..]).unwrap();
+    archive.append_data(&mut header, "linux/helm", &b"helm"[..]).unwrap();
     let archive = archive.into_inner().unwrap().finish().unwrap();
     let sum = |bytes: &[u8]| hex(&Sha256::digest(bytes));
     match path.rsplit('/').next().unwrap() {
@@ -31,7 +32,8 @@ fn release_file(path: &str, damaged: &str) -> Vec<u8> {
                 .concat()
                 .into()
         }
-        name if name.starts_with("etcd-") => archive,
+        name if name.ends_with(".tar.gz") => archive,
+        name if name.starts_with("helm-") => sum(&archive).into(),
         name if name == damaged => b"something else".into(),
         name => name
             .strip_suffix(".sha256")
@@ -62,7 +64,7 @@ fn places(cache: &Path, damaged: &'static str) -> Places {
     Places {
         folders: Vec::new(),
         cache: cache.to_owned(),
-        releases: Releases { kubernetes: url.clone(), etcd: url },
+        releases: Releases { kubernetes: url.clone(), etcd: url.clone(), helm: url },
     }
 }
 
@@ -78,6 +80,8 @@ fn official_releases_are_checksummed_and_cached() {
         PROGRAMS
     );
     assert_eq!(places(cache.path(), "kubectl").find().unwrap(), found);
+
+    assert_eq!(fs::read(places(cache.path(), "").find_helm().unwrap()).unwrap(), b"helm");
 
     let elsewhere = scratch_folder();
     let on_path = Places {

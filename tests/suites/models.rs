@@ -8,16 +8,17 @@ use crate::{
     support::{assert_mentions, await_controller_passes, nodes_of, resource, submit, text},
 };
 
-fn start_cache(lab: &Lab, host: &SimulatedHost, hub: &Hub) -> Process {
+pub(crate) fn start_cache(lab: &Lab, host: &SimulatedHost, hub: &Hub) -> Process {
     let mut command = lab.program("lattice-agent");
     command
+        .env("KUBECONFIG", lab.agent_kubeconfig(host.name()))
         .env("HF_ENDPOINT", &hub.endpoint)
         .args(["cache", "run", "--scrub-interval", "1s", "--node-name", host.name(), "--dir"])
         .arg(host.beside("models"));
     Process::start(command, &host.beside("cache.log"))
 }
 
-fn start_controller(lab: &Lab, hub: &Hub) -> Process {
+pub(crate) fn start_controller(lab: &Lab, hub: &Hub) -> Process {
     let mut command = lab.program("lattice-controller");
     command.env("HF_ENDPOINT", &hub.endpoint).args([
         "--metrics-port",

@@ -19,7 +19,7 @@ fn assert_pinned(arguments: &str, path: &str) {
 
 #[test]
 fn the_committed_crds_and_compiled_examples_are_current() {
-    assert_pinned("crds", "manifests/crds.yaml");
+    assert_pinned("crds", "manifests/chart/crds/crds.yaml");
     let examples = "render -f manifests/examples/training.yaml -f manifests/examples/serving.yaml";
     assert_pinned(examples, "tests/suites/golden/with-add-ons.yaml");
     assert_pinned(

@@ -43,6 +43,7 @@ pub(crate) struct Follower {
     pub(crate) node: String,
     pub(crate) namespace: String,
     pub(crate) store: Store,
+    pub(crate) host_path: Option<std::path::PathBuf>,
     pub(crate) floor: Option<u64>,
     pub(crate) connections: usize,
     pub(crate) patience: Patience,
@@ -155,7 +156,7 @@ impl Follower {
             let manifest = self.store.manifest(pin);
             let total = manifest.as_ref().map_or(0, super::store::Manifest::bytes);
             let is_whole = manifest.as_ref().is_some_and(|manifest| self.store.is_whole(manifest));
-            let settled = self.settle(model, is_whole).await;
+            let settled = self.settle(model, is_whole).await.and(self.require_same_path(list));
             let standing = |setback: &&Setback| {
                 setback.next_try > Instant::now()
                     && setback.tried_with == (model.secret_version.clone(), list.storage)
@@ -199,6 +200,19 @@ impl Follower {
             );
         }
         states
+    }
+
+    fn require_same_path(&self, list: &ModelList) -> Result<(), ModelError> {
+        match self.host_path.as_ref().zip(list.path.as_ref()) {
+            Some((ours, theirs)) if ours != std::path::Path::new(theirs) => Err(ModelError::new(
+                ErrorKind::Invalid,
+                format!(
+                    "the LatticeCluster's path is {theirs}, but the agent mounts {}; set the chart's modelCache.path",
+                    ours.display()
+                ),
+            )),
+            _ => Ok(()),
+        }
     }
 
     async fn settle(&self, model: &ListedModel, is_whole: bool) -> Result<(), ModelError> {

@@ -24,6 +24,7 @@ use super::{
 const CHUNK_BYTES: u64 = 8 << 20;
 const HEADER_BYTES: usize = 64;
 const HASH_STEP: u64 = 2 << 20;
+const WRITING_BYTES: u64 = 256 << 20;
 
 pub(super) struct Partial {
     data: File,
@@ -144,14 +145,16 @@ impl Partial {
             let unbroken = self.await_more_than(hasher.position)?;
             hasher.read_until(&self.data, unbroken.min(flushed + CHUNK_BYTES))?;
             if hasher.position == flushed + CHUNK_BYTES {
+                flushed = hasher.position;
                 // This starts the disk on what is hashed, so that little is left for the final sync.
+                // It also frees what the disk has finished, so that those pages are used again.
+                let from = flushed.saturating_sub(WRITING_BYTES);
                 let _ = posix_fadvise(
                     &self.data,
-                    flushed.cast_signed(),
-                    CHUNK_BYTES.cast_signed(),
+                    from.cast_signed(),
+                    (flushed - from).cast_signed(),
                     PosixFadviseAdvice::POSIX_FADV_DONTNEED,
                 );
-                flushed = hasher.position;
             }
         }
         self.data.sync_all()?;

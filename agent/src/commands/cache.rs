@@ -89,6 +89,9 @@ struct Run {
     /// The controller's namespace
     #[arg(long, short, default_value = names::DEFAULT_NAMESPACE, value_name = "NS")]
     namespace: String,
+    /// What --dir is on the host, so that a LatticeCluster with another path is reported
+    #[arg(long, value_name = "DIR")]
+    host_path: Option<PathBuf>,
     /// The rest between two slow readings of every file
     #[arg(long, default_value = "6h", value_name = "DURATION", value_parser = duration::parse)]
     scrub_interval: Duration,
@@ -366,6 +369,7 @@ impl Options {
             node: run.node_name.clone(),
             namespace: run.namespace.clone(),
             store: Store::create(&self.dir)?,
+            host_path: run.host_path.clone(),
             floor: self.min_free,
             connections: self.connections.into(),
             patience: self.patience(),

@@ -262,4 +262,15 @@ pub struct LatticeClusterStatus {
     /// How far each listed model is.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub models: Vec<super::FleetModel>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub add_ons: Vec<AddOnStatus>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AddOnStatus {
+    pub name: String,
+    pub installed: bool,
+    /// What the cluster goes without.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unavailable: Option<String>,
 }

@@ -11,6 +11,8 @@ use crate::api::names;
 pub struct ModelList {
     /// Bytes.
     pub storage: Option<u64>,
+    /// Where on each node pods look for the cache.
+    pub path: Option<String>,
     /// In the order to fetch them. None of them is ever evicted.
     pub models: Vec<ListedModel>,
     /// The nodes that may fetch now.

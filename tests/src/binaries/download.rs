@@ -1,4 +1,4 @@
-//! The official releases of Kubernetes and etcd, checked against their published SHA-256 sums.
+//! The official releases of Kubernetes, etcd and Helm, checked against their published SHA-256 sums.
 
 use std::{fs, io::Read, os::unix::fs::PermissionsExt, path::Path, time::Duration};
 
@@ -6,13 +6,16 @@ use anyhow::{Context, ensure};
 use lattice_common::text::hex;
 use sha2::{Digest, Sha256};
 
-use super::{KUBERNETES, PROGRAMS, RELEASED_ETCD};
+use super::{HELM, KUBERNETES, PROGRAMS, RELEASED_ETCD};
+
+const ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 
 /// The addresses under which each version has a folder.
 #[derive(Debug)]
 pub struct Releases {
     pub kubernetes: String,
     pub etcd: String,
+    pub helm: String,
 }
 
 impl Releases {
@@ -20,27 +23,37 @@ impl Releases {
         Self {
             kubernetes: "https://dl.k8s.io/release".into(),
             etcd: "https://github.com/etcd-io/etcd/releases/download".into(),
+            helm: "https://get.helm.sh".into(),
         }
     }
 
     pub(super) fn download(&self, into: &Path) -> anyhow::Result<()> {
-        let arch = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
         fs::create_dir_all(into)?;
         for program in PROGRAMS.iter().filter(|program| **program != "etcd") {
-            let url = format!("{}/v{KUBERNETES}/bin/linux/{arch}/{program}", self.kubernetes);
+            let url = format!("{}/v{KUBERNETES}/bin/linux/{ARCH}/{program}", self.kubernetes);
             let sum = String::from_utf8(fetch(&format!("{url}.sha256"))?)?;
             install(&into.join(program), &verified(&url, &sum)?)?;
         }
         let (folder, archive) = (
             format!("{}/v{RELEASED_ETCD}", self.etcd),
-            format!("etcd-v{RELEASED_ETCD}-linux-{arch}.tar.gz"),
+            format!("etcd-v{RELEASED_ETCD}-linux-{ARCH}.tar.gz"),
         );
         let sums = String::from_utf8(fetch(&format!("{folder}/SHA256SUMS"))?)?;
         let sum = sums
             .lines()
             .find(|line| line.ends_with(&archive))
             .with_context(|| format!("{archive} has no checksum"))?;
-        install(&into.join("etcd"), &unpack_etcd(&verified(&format!("{folder}/{archive}"), sum)?)?)
+        install(
+            &into.join("etcd"),
+            &unpack("etcd", &verified(&format!("{folder}/{archive}"), sum)?)?,
+        )
+    }
+
+    pub(super) fn download_helm(&self, into: &Path) -> anyhow::Result<()> {
+        let url = format!("{}/helm-v{HELM}-linux-{ARCH}.tar.gz", self.helm);
+        let sum = String::from_utf8(fetch(&format!("{url}.sha256"))?)?;
+        fs::create_dir_all(into)?;
+        install(&into.join("helm"), &unpack("helm", &verified(&url, &sum)?)?)
     }
 }
 
@@ -65,15 +78,15 @@ fn verified(url: &str, sum: &str) -> anyhow::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn unpack_etcd(archive: &[u8]) -> anyhow::Result<Vec<u8>> {
+fn unpack(program: &str, archive: &[u8]) -> anyhow::Result<Vec<u8>> {
     let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(archive));
-    let is_etcd = |entry: &tar::Entry<'_, _>| entry.path().is_ok_and(|path| path.ends_with("etcd"));
+    let is_it = |entry: &tar::Entry<'_, _>| entry.path().is_ok_and(|path| path.ends_with(program));
     let mut bytes = Vec::new();
     archive
         .entries()?
         .flatten()
-        .find(is_etcd)
-        .context("the archive holds no etcd")?
+        .find(is_it)
+        .with_context(|| format!("the archive holds no {program}"))?
         .read_to_end(&mut bytes)?;
     Ok(bytes)
 }

@@ -16,6 +16,7 @@ pub use download::Releases;
 const KUBERNETES: &str = "1.34.3";
 const CONDA_ETCD: &str = "3.4.16";
 const RELEASED_ETCD: &str = "3.6.4";
+const HELM: &str = "4.2.0";
 pub const PROGRAMS: [&str; 5] =
     ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
 
@@ -33,6 +34,13 @@ static FOUND: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
         .find()
         .unwrap_or_else(|error| panic!("no Kubernetes binaries: {error:#}"))
 });
+
+pub fn helm() -> &'static Path {
+    static FOUND: LazyLock<PathBuf> = LazyLock::new(|| {
+        Places::of_this_machine().find_helm().unwrap_or_else(|error| panic!("no Helm: {error:#}"))
+    });
+    &FOUND
+}
 
 /// One of [`PROGRAMS`].
 pub fn path(program: &str) -> PathBuf {
@@ -72,6 +80,17 @@ impl Places {
             })
         })?;
         Ok(PROGRAMS.iter().map(|program| folder.join(program)).collect())
+    }
+
+    pub fn find_helm(&self) -> anyhow::Result<PathBuf> {
+        let install = |prefix: &Path| {
+            self.install_with_conda(prefix, &[format!("kubernetes-helm={HELM}")]).or_else(|error| {
+                eprintln!("lab: {error:#}; downloading the official release");
+                self.releases.download_helm(&prefix.join("bin"))
+            })
+        };
+        self.search("helm")
+            .map_or_else(|| Ok(self.cached(&format!("helm-{HELM}"), install)?.join("helm")), Ok)
     }
 
     /// The folder of programs that some suites need besides, from conda-forge.

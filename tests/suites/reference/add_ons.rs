@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::files_in;
 use crate::support::{assert_mentions, offline, project_file, resource, submit};
 
-fn install_add_ons(lab: &Lab, wanted: &str) {
+pub(super) fn install_add_ons(lab: &Lab, wanted: &str) {
     let is_wanted = |path: &&std::path::PathBuf| {
         path.extension().is_some_and(|extension| extension == "yaml")
             && path.to_string_lossy().contains(wanted)

@@ -2,6 +2,7 @@
 
 mod add_ons;
 mod aicr;
+mod charts;
 
 use std::{fs, path::PathBuf};
 

@@ -1,14 +1,13 @@
-//! Containers that really run, on a real kubelet with Services and DNS. Only NVML is simulated.
+//! A real kubelet with Services and DNS, and Lattice's image on it. Only NVML is simulated.
 
 use std::{env, fs, path::Path, process::Command};
 
 use lattice_lab::{
-    Cluster, Process, SimulatedHost, binaries::Places, program, run, scratch_folder, until,
-    workspace,
+    Cluster, SimulatedHost,
+    binaries::{self, Places},
+    program, run, scratch_folder, workspace,
 };
 use serde_json::json;
-
-use crate::support::{assert_mentions, project_file, resource, submit, text};
 
 const INSIDE: &str = "LATTICE_LAB_REAL_NODE";
 const PACKAGES: [&str; 5] = [
@@ -18,7 +17,9 @@ const PACKAGES: [&str; 5] = [
     "etcd=3.4.16",
     "coredns",
 ];
-const IMAGE: &str = "localhost/busybox:test";
+pub(super) const BUSYBOX: &str = "localhost/busybox:test";
+pub(super) const IMAGE: &str = "localhost/lattice:test";
+pub(super) const ADDRESS: &str = "10.244.0.1";
 
 struct RealNode(tempfile::TempDir);
 
@@ -36,15 +37,15 @@ impl Drop for RealNode {
     }
 }
 
-/// The cluster has a network of its own, so the test starts itself again inside that.
-#[test]
-#[ignore = "needs root, cgroup v1 and containerd"]
-fn jobs_and_services_really_run() {
+/// The cluster has a network of its own, so the calling test starts itself again inside that.
+pub(super) fn on_real_node(test: fn(&Cluster, &SimulatedHost)) {
     if env::var_os(INSIDE).is_some() {
-        return inside(&Cluster::connect(Path::new(&env::var("KUBECONFIG").unwrap())));
+        let cluster = Cluster::connect(Path::new(&env::var("KUBECONFIG").unwrap()));
+        return test(&cluster, &add_gpus(&cluster));
     }
     let programs = Places::of_this_machine().conda_packages(&PACKAGES).unwrap();
-    drop(program("lattice"));
+    // There is no network inside to build or fetch these with.
+    drop((program("lattice"), binaries::helm()));
     let node = RealNode(scratch_folder());
     assert!(node.script("up").env("K8S_BIN", &programs).status().unwrap().success());
     let mut again = node.script("exec");
@@ -65,70 +66,60 @@ fn jobs_and_services_really_run() {
     );
 }
 
-fn shell(script: &str) -> String {
-    format!(
-        "containers: {{main: {{image: '{IMAGE}', command: [sh, -c, {}]}}}}, terminationGracePeriodSeconds: 1",
-        json!(script)
-    )
+fn add_gpus(cluster: &Cluster) -> SimulatedHost {
+    cluster.apply("{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: nvidia}, handler: nvidia}");
+    cluster
+        .patch("nodes/node1", &json!({"metadata": {"labels": {"nvidia.com/gpu.present": "true"}}}));
+    cluster.patch("nodes/node1/status", &json!({"status": {"capacity": {"nvidia.com/gpu": "8"}}}));
+    let (host, boot) = (SimulatedHost::new("node1", 8), "proc/sys/kernel/random/boot_id");
+    host.write(boot, fs::read_to_string(Path::new("/").join(boot)).unwrap().trim());
+    host
 }
 
-fn inside(cluster: &Cluster) {
-    cluster.install_lattice();
-    cluster.apply(&project_file("manifests/examples/plain-cluster.yaml"));
-    cluster.apply(&project_file("manifests/examples/queues.yaml"));
-    cluster.apply("{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: nvidia}, handler: nvidia}");
-    cluster.patch("nodes/node1/status", &json!({"status": {"capacity": {"nvidia.com/gpu": "8"}}}));
-    let host = SimulatedHost::new("node1", 8);
-    host.write(
-        "proc/sys/kernel/random/boot_id",
-        fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap().trim(),
+/// Builds the Containerfile, with the binaries under test in place of its first stage's.
+fn load_image() {
+    let folder = scratch_folder();
+    let built = Path::new(program("lattice").get_program()).parent().unwrap().to_owned();
+    let script = format!(
+        "manifests/image/rootfs.sh \"$1\" \"$0/stage/rootfs\"
+         buildah() {{ command buildah --root \"$0/store\" --runroot \"$0/run\" --storage-driver vfs \"$@\"; }}
+         buildah build --isolation chroot --pull-never --build-context build=\"$0/stage\" --tag {IMAGE} .
+         buildah push {IMAGE} \"docker-archive:$0/image.tar:{IMAGE}\"
+         ctr -n k8s.io images import \"$0/image.tar\""
     );
-    let mut agent = host.agent("node-validate --node-name node1 --interval 2s");
-    agent.env("KUBECONFIG", cluster.kubeconfig());
-    let _agent = Process::start(agent, &host.beside("agent.log"));
-    let _controller =
-        Process::start(cluster.program("lattice-controller"), &host.beside("controller.log"));
+    run(Command::new("bash")
+        .current_dir(workspace())
+        .args(["-ec", &script])
+        .arg(folder.path())
+        .arg(built))
+    .success();
+}
 
-    let meet = "if [ $RANK = 0 ]; then until nc -l -p $MASTER_PORT </dev/null | grep rank; do :; done; \
-                else until echo rank $PET_NODE_RANK of $PET_NNODES | nc $PET_MASTER_ADDR $PET_MASTER_PORT; do sleep 1; done; fi";
-    let gang = submit(cluster, "gang", &format!("workers: 2, gpu: {{count: 2}}, {}", shell(meet)));
-    let failing = submit(
-        cluster,
-        "failing",
-        &format!("gpu: {{}}, backoffLimit: 2, {}", shell("echo out of cheese; exit 7")),
-    );
-    let slow = submit(cluster, "slow", &format!("gpu: {{}}, timeout: 3s, {}", shell("sleep 600")));
-    let server = shell("echo hello >/tmp/index.html; exec httpd -f -p 8000 -h /tmp");
-    cluster.apply(&resource(
-        "LatticeService",
-        "web",
-        &format!(
-            "gpu: {{}}, service: {{ports: {{http: {{port: 80, targetPort: 8000}}}}}}, {server}"
-        ),
+/// `lattice install` of a LatticeCluster with this spec, with no add-on.
+pub(super) fn install(cluster: &Cluster, host: &SimulatedHost, spec: &str, flags: &str) {
+    if cluster.get("lattice-system/daemonsets/lattice-agent").is_null() {
+        load_image();
+    }
+    let file = host.beside("cluster.yaml");
+    fs::write(&file, crate::support::resource("LatticeCluster", "c", spec)).unwrap();
+    let installed = cluster.lattice(&format!(
+        "install -f {} --image {IMAGE} --allow-unencrypted-traffic --timeout 2m --skip gpu-operator --skip volcano --skip prometheus-adapter \
+         --set agent.hostRoot={},agent.interval=1s,modelCache.path=/var/lib/models {flags}",
+        file.display(),
+        host.root().display()
     ));
+    let state = || {
+        ["describe pods", "logs --all-containers --ignore-errors -l app.kubernetes.io/name"]
+            .map(|ask| cluster.kubectl(&format!("-n lattice-system {ask}"), "").stdout)
+            .concat()
+    };
+    assert!(installed.code == 0, "{}{}", installed.stderr, state());
+}
 
-    cluster.await_field(&gang, "/status/phase", "Succeeded");
-    assert_eq!(cluster.lattice("logs gang --worker 0").success(), "rank 1 of 2\n");
-    let status = &cluster.await_field(&failing, "/status/phase", "Failed")["status"];
-    assert_mentions(status, &["\"attempts\":3", "exited with code 7", "out of cheese"]);
-    assert_eq!(
-        cluster.await_field(&slow, "/status/phase", "Failed")["status"]["reason"],
-        "Timeout"
-    );
-    until(
-        "its pod to go",
-        || cluster.list("default/pods?labelSelector=lattice.dev%2Fjob=slow"),
-        Vec::is_empty,
-    );
-
-    let service = cluster.await_field("default/latticeservices/web", "/status/readyReplicas", 1);
-    let url = format!("http://{}/", text(&service["status"]["address"]));
-    cluster.lattice(&format!("train client --image {IMAGE} --wait -- wget -qO- {url}")).success();
-    assert_eq!(cluster.lattice("logs job/client").success(), "hello\n");
-    assert_eq!(
-        cluster
-            .lattice(&format!("train doomed --image {IMAGE} --backoff-limit 0 --wait -- false"))
-            .code,
-        1
-    );
+/// The spec of one container that runs a script.
+pub(super) fn shell(script: &str) -> String {
+    format!(
+        "containers: {{main: {{image: '{BUSYBOX}', command: [sh, -c, {}]}}}}, terminationGracePeriodSeconds: 1",
+        json!(script)
+    )
 }

@@ -21,6 +21,9 @@ pub(crate) struct Metrics {
     pub(crate) queue_gpus: GaugeVec,
     pub(crate) queue_jobs: GaugeVec,
     pub(crate) unmet_gpus: GaugeVec,
+    pub(crate) model_pinned: GaugeVec,
+    pub(crate) model_nodes: GaugeVec,
+    pub(crate) model_bytes: GaugeVec,
 }
 
 impl Metrics {
@@ -99,7 +102,28 @@ impl Metrics {
                 "GPUs of jobs that have quota and wait only for nodes",
                 &["queue", "model"],
             )?,
+            model_pinned: gauge(
+                "lattice_model_pinned",
+                "1 once a listed model has a commit",
+                &["model"],
+            )?,
+            model_nodes: gauge(
+                "lattice_model_nodes",
+                "Nodes by the state of a listed model there",
+                &["model", "state"],
+            )?,
+            model_bytes: gauge(
+                "lattice_model_bytes",
+                "Bytes of a listed model that nodes have, added up",
+                &["model"],
+            )?,
         })
+    }
+
+    pub(crate) fn forget_models(&self) {
+        [&self.model_pinned, &self.model_nodes, &self.model_bytes]
+            .into_iter()
+            .for_each(GaugeVec::reset);
     }
 
     /// A replica that stands by must not repeat what it knew as the leader.
@@ -116,6 +140,7 @@ impl Metrics {
         let of_queues =
             [&self.jobs, &self.policy_valid, &self.queue_gpus, &self.queue_jobs, &self.unmet_gpus];
         of_fleet.into_iter().chain(of_queues).for_each(GaugeVec::reset);
+        self.forget_models();
         self.drift.show([], &[]);
         self.leader.with_label_values(NO_LABELS).set(0.0);
     }

@@ -17,6 +17,7 @@ use lattice_common::{
     api::{FleetModel, ModelCache, ModelReport, ModelSource, ModelSpec, ModelState, names},
     cluster::call,
     duration::{after, between},
+    metrics::sample,
     model::{
         Access, Address, ErrorKind, ListedModel, ModelError, ModelList, Origin, Pin, Selection,
         http::Patience, node_label,
@@ -156,6 +157,7 @@ impl Models {
             cache.storage.as_ref().and_then(|size| size.whole().ok()).map(i64::unsigned_abs);
         let list = ModelList {
             storage,
+            path: Some(cache.path.clone()),
             fetchers: self.fetchers(fleet, &earlier.fetchers, &cache, now),
             models,
         };
@@ -169,6 +171,7 @@ impl Models {
             .collect();
         problems.retain(|name, _| !versions.contains_key(name));
         self.catalogue = Catalogue { versions, unpinned: problems, fleet: progress };
+        export(context, fleet, &self.catalogue);
         label_nodes(context, fleet, &list).await;
     }
 
@@ -337,6 +340,35 @@ fn across_fleet(
         ready_nodes: states().filter(|(_, model)| model.state == ModelState::Ready).count(),
         nodes: nodes().count(),
         message: problem.cloned().or_else(failure).unwrap_or_default(),
+    }
+}
+
+fn export(context: &Context<'_>, fleet: &Fleet, catalogue: &Catalogue) {
+    use ModelState::{Failed, Fetching, Ready, Waiting};
+    let metrics = context.metrics;
+    metrics.forget_models();
+    for FleetModel { name, commit, .. } in &catalogue.fleet {
+        metrics.model_pinned.with_label_values(&[name]).set(u8::from(commit.is_some()).into());
+        let on_nodes: Vec<_> = fleet
+            .nodes
+            .iter()
+            .filter_map(reports)
+            .flatten()
+            .filter(|model| catalogue.versions.get(name) == Some(&model.version))
+            .collect();
+        for (state, label) in
+            [(Waiting, "waiting"), (Fetching, "fetching"), (Ready, "ready"), (Failed, "failed")]
+        {
+            metrics
+                .model_nodes
+                .with_label_values(&[name, label])
+                .set(sample(on_nodes.iter().filter(|model| model.state == state).count()));
+        }
+        #[allow(clippy::cast_precision_loss, reason = "a sample is a float")]
+        metrics
+            .model_bytes
+            .with_label_values(&[name])
+            .set(on_nodes.iter().map(|model| model.bytes_done as f64).sum());
     }
 }
 

@@ -8,6 +8,7 @@ use lattice_common::api::{
     set_condition,
 };
 use lattice_controller::{
+    add_ons::{self, Sign},
     compile::{Found, Peers, Platform, Workload},
     fleet::devices,
 };
@@ -178,6 +179,16 @@ async fn report(
     (status.message, status.observed_generation) = (problem, cluster.metadata.generation);
     status.backends = is_in_force.then(|| platform.backends.clone());
     status.models = if is_in_force { models.fleet.clone() } else { Vec::new() };
+    let world = context.world;
+    status.add_ons = add_ons::statuses(|sign| match sign {
+        Sign::Crd(name) => world.crds.get("", name).is_some(),
+        Sign::ApiService(name) => world.api_services.get("", name).is_some(),
+        Sign::SharedCards => {
+            platform.spec.gpu.sharing.mode == SharingMode::Hami
+                && platform.backends.card_memory_mib.is_some()
+        }
+        Sign::Ztunnel => world.ztunnels.all().iter().any(|runs| **runs),
+    });
     if cluster.status.as_ref() != Some(&status) {
         let updated = LatticeCluster { status: Some(status), ..cluster.clone() };
         context.note(

@@ -16,14 +16,14 @@ enum Command {
         #[arg(long)]
         keep: bool,
     },
-    /// Runs a benchmark; build it with `cargo run --release --bin lab`
-    Bench { which: bench::Benchmark },
+    /// Runs benchmarks in a release build [default: all]
+    Bench { which: Vec<bench::Benchmark> },
 }
 
 fn main() {
     let command = Command::parse();
     lattice_lab::unwind_on_interrupt(|| match command {
         Command::Demo { keep } => demo::run(keep),
-        Command::Bench { which } => which.run(),
+        Command::Bench { which } => bench::run(&which),
     });
 }

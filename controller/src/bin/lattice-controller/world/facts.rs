@@ -2,9 +2,8 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use k8s_openapi::api::{
-    apps::v1::DaemonSet,
-    core::v1::{Event, Node, NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim},
+use k8s_openapi::api::core::v1::{
+    Event, Node, NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim,
 };
 use kube::{Resource, ResourceExt, api::DynamicObject};
 use lattice_common::api::{LatticeJob, names};
@@ -132,15 +131,6 @@ pub(super) fn volume_terms(volume: PersistentVolume) -> Vec<NodeSelectorTerm> {
         .and_then(|spec| spec.node_affinity?.required)
         .map(|required| required.node_selector_terms)
         .unwrap_or_default()
-}
-
-/// Only in namespaces that tenants do not own, so that none can claim that there is a mesh.
-pub(super) fn is_running_ztunnel(set: DaemonSet) -> bool {
-    let is_ztunnel =
-        set.name_any() == "ztunnel" || set.labels().get("app").is_some_and(|app| app == "ztunnel");
-    let is_trusted =
-        matches!(set.namespace().as_deref(), Some("istio-system" | "kube-system" | "ztunnel"));
-    is_ztunnel && is_trusted && set.status.is_some_and(|status| status.number_ready > 0)
 }
 
 /// A warning that explains why pods do not start, and the UID of the object that it is about.

@@ -15,6 +15,7 @@ use k8s_openapi::{
         resource::v1::{ResourceClaim, ResourceSlice},
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
 use kube::{api::DynamicObject, core::PartialObjectMeta};
 use lattice_common::api::{
@@ -51,6 +52,7 @@ pub(crate) struct World {
     pub(crate) volumes: Store<PersistentVolume, Vec<NodeSelectorTerm>>,
     pub(crate) warnings: Store<Event, Option<(String, String)>>,
     pub(crate) crds: Store<PartialObjectMeta<CustomResourceDefinition>, ()>,
+    pub(crate) api_services: Store<PartialObjectMeta<APIService>, ()>,
     pub(crate) ztunnels: Store<DaemonSet, bool>,
     pub(crate) dra_devices: Store<ResourceSlice, Vec<DraDevice>>,
     pub(crate) dra_claims: Store<ResourceClaim, DraClaim>,
@@ -88,7 +90,8 @@ impl World {
             volumes: Store::new(facts::volume_terms),
             warnings: Store::new(facts::start_up_warning),
             crds: Store::new(drop),
-            ztunnels: Store::new(facts::is_running_ztunnel),
+            ztunnels: Store::new(|set| lattice_controller::add_ons::is_running_ztunnel(&set)),
+            api_services: Store::new(drop),
             dra_devices: Store::new(|slice| dra_devices(&slice)),
             dra_claims: Store::new(|claim| DraClaim::from(&claim)),
             children: KINDS.iter().map(|_| Store::new(Child::new)).collect(),

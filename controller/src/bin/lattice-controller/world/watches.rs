@@ -67,6 +67,7 @@ impl Watches {
         all.everywhere(|world| &world.volumes);
         all.everywhere(|world| &world.ztunnels);
         all.follow(Api::all(client.clone()), Config::default(), Some, |world| &world.crds);
+        all.follow(Api::all(client.clone()), Config::default(), Some, |world| &world.api_services);
         all.follow(
             Api::all(client.clone()),
             Config::default().fields("type=Warning"),

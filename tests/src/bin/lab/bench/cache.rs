@@ -59,7 +59,7 @@ pub(super) fn run() {
     copy.arg(format!("if={}", source.display()))
         .arg(format!("of={}/copy", into.display()))
         .args(["bs=1M", "conv=fsync"]);
-    println!("copy with fsync: {}", measure(&into, &copy, ""));
+
     for limit in [None, Some(200_000_000)] {
         hub.state().faults.bytes_per_second = limit;
         for name in ["bench/sharded", "bench/single"] {
@@ -70,7 +70,9 @@ pub(super) fn run() {
                 .map(|rate| format!(", {} MB/s a connection", rate / 1_000_000))
                 .unwrap_or_default();
             println!(
-                "{name}{limit}: cache pull {}; hf download {}",
+                // A disk's speed drifts, so the copy is measured beside each.
+                "{name}{limit}: copy with fsync {}; cache pull {}; hf download {}",
+                measure(&into, &copy, ""),
                 measure(&into, &ours, &hub.endpoint),
                 measure(&into, &theirs, &hub.endpoint)
             );

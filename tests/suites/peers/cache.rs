@@ -1,5 +1,4 @@
-//! The cache against real peers: `cargo test --workspace -- --ignored peers::`. Both come from
-//! conda-forge, and the second test reaches the Hugging Face hub.
+//! The cache against a real S3 server, and beside `hf download` on the Hugging Face hub.
 
 use std::{fs, process::Command};
 

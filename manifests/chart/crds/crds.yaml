@@ -764,6 +764,22 @@ spec:
           status:
             nullable: true
             properties:
+              addOns:
+                items:
+                  properties:
+                    installed:
+                      type: boolean
+                    name:
+                      type: string
+                    unavailable:
+                      description: What the cluster goes without.
+                      nullable: true
+                      type: string
+                  required:
+                  - installed
+                  - name
+                  type: object
+                type: array
               backends:
                 description: What new workloads get.
                 nullable: true

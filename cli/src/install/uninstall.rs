@@ -1,0 +1,151 @@
+//! `lattice uninstall`. The chart has no hooks, so what Lattice wrote on other objects is removed here.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::{Context, ensure};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    coordination::v1::Lease,
+    core::v1::{Node, Pod},
+};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, ListParams, Patch, PatchParams},
+};
+use lattice_common::{
+    api::{NodeReport, names},
+    cluster::{ClusterError, call, list_all},
+    output,
+    text::counted,
+};
+use serde_json::{Value, json};
+
+use super::{
+    add_on::pinned,
+    helm::{Helm, RELEASE},
+    survey::Survey,
+};
+use crate::target::Target;
+
+const PODS_LIMIT: Duration = Duration::from_secs(90);
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// Also remove the add-ons that `lattice install` installed. GPU work stops with the GPU Operator
+    #[arg(long)]
+    add_ons: bool,
+}
+
+pub(crate) async fn run(options: &Options, target: &Target) -> anyhow::Result<()> {
+    let (client, helm, namespace) =
+        (target.client().await?, Helm::find(&target.connection)?, &target.system_namespace);
+    let survey = Survey::take(&client).await?;
+    let found = survey.lattice_namespace().unwrap_or(namespace);
+    ensure!(
+        found == namespace,
+        "Lattice is installed in namespace {found}; give --system-namespace {found}"
+    );
+    let controller = call(
+        Api::<Deployment>::namespaced(client.clone(), namespace).get_opt("lattice-controller"),
+    )
+    .await?;
+    let release =
+        controller.as_ref().and_then(|found| found.annotations().get("meta.helm.sh/release-name"));
+    helm.uninstall(release.map_or(RELEASE, String::as_str), namespace)?;
+    await_no_pods(&client, namespace).await?;
+
+    let mut cleaned = 0_usize;
+    for node in list_all(&Api::<Node>::all(client.clone())).await? {
+        cleaned += usize::from(
+            clean(&client, &node)
+                .await
+                .with_context(|| format!("cannot clean Node {}", node.name_any()))?,
+        );
+    }
+    let (delete, of_agents) =
+        (DeleteParams::default(), ListParams::default().labels(names::AGENT_LEASE_LABEL));
+    gone_is_fine(
+        call(
+            Api::<Lease>::namespaced(client.clone(), namespace)
+                .delete_collection(&delete, &of_agents),
+        )
+        .await,
+    )?;
+    gone_is_fine(
+        call(
+            Api::<NodeReport>::all(client.clone())
+                .delete_collection(&delete, &ListParams::default()),
+        )
+        .await,
+    )?;
+
+    for (add_on, pin) in pinned()?.iter().rev().filter(|_| options.add_ons) {
+        if survey.release(&pin.namespace, &add_on.to_string()).is_some_and(|stored| stored.is_ours)
+        {
+            helm.uninstall(&add_on.to_string(), &pin.namespace)?;
+            output::print(&format!("{add_on} is uninstalled"))?;
+        }
+    }
+    Ok(output::print(&format!(
+        "Lattice is uninstalled, and its marks are off {}.\nKept: the CRDs and their resources, running pods, volumes, the queue policy and cached models.",
+        counted(cleaned, "node")
+    ))?)
+}
+
+fn gone_is_fine<T>(result: Result<T, ClusterError>) -> Result<(), ClusterError> {
+    result.map(drop).or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
+}
+
+/// An agent that still runs could put its label back. One on a dead node never stops, and cannot write either.
+async fn await_no_pods(client: &Client, namespace: &str) -> Result<(), ClusterError> {
+    let (pods, started) =
+        (Api::<Pod>::namespaced(client.clone(), namespace), std::time::Instant::now());
+    let ours = ListParams::default()
+        .labels("app.kubernetes.io/name in (lattice-agent,lattice-controller)")
+        .limit(1);
+    while started.elapsed() < PODS_LIMIT && !call(pods.list_metadata(&ours)).await?.items.is_empty()
+    {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+    Ok(())
+}
+
+/// The API server records who set each label. So any key is found, and another tool's label of the same key is kept.
+fn our_labels(node: &Node) -> BTreeMap<&str, Value> {
+    let ours = node.managed_fields().iter().filter(|entry| {
+        matches!(entry.manager.as_deref(), Some("lattice-agent" | "lattice-controller"))
+    });
+    let labels =
+        ours.filter_map(|entry| entry.fields_v1.as_ref()?.0["f:metadata"]["f:labels"].as_object());
+    labels
+        .flat_map(|labels| labels.keys())
+        .filter_map(|field| Some((field.strip_prefix("f:")?, Value::Null)))
+        .collect()
+}
+
+/// Returns whether there was anything to remove.
+async fn clean(client: &Client, node: &Node) -> Result<bool, ClusterError> {
+    let (api, name, params, labels) = (
+        Api::<Node>::all(client.clone()),
+        node.name_any(),
+        PatchParams::default(),
+        our_labels(node),
+    );
+    if !labels.is_empty() {
+        gone_is_fine(
+            call(api.patch_metadata(
+                &name,
+                &params,
+                &Patch::Merge(json!({"metadata": {"labels": labels}})),
+            ))
+            .await,
+        )?;
+    }
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let has_condition = conditions.any(|condition| condition.type_ == names::COMPLIANT_CONDITION);
+    if has_condition {
+        let removal = json!({"status": {"conditions": [{"type": names::COMPLIANT_CONDITION, "$patch": "delete"}]}});
+        gone_is_fine(call(api.patch_status(&name, &params, &Patch::Strategic(removal))).await)?;
+    }
+    Ok(has_condition || !labels.is_empty())
+}

@@ -1,0 +1,33 @@
+# promtool test rules dashboards/alerts.test.yaml
+rule_files: [alerts.yaml]
+tests:
+  - name: one replica leads, and all is well
+    input_series:
+      - {series: 'lattice_controller_leader{pod="a"}', values: 1x20}
+      - {series: 'lattice_controller_leader{pod="b"}', values: 0x20}
+      - {series: lattice_fleet_silent_nodes, values: 0 1 1 0x17}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 20m, exp_samples: []}
+  - name: no replica leads
+    input_series: [{series: lattice_controller_leader, values: 0x20}]
+    promql_expr_test: &no-leader
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="LatticeNoLeader"}', value: 1}]
+  - name: no replica answers
+    input_series: []
+    promql_expr_test: *no-leader
+  - name: everything else is wrong
+    input_series:
+      - {series: lattice_controller_leader, values: 1x40}
+      - {series: 'lattice_node_health_finding{node="n", severity="error"}', values: 1x40}
+      - {series: 'lattice_node_verdict{node="n", verdict="unknown"}', values: 1x40}
+      - {series: lattice_fleet_silent_nodes, values: 5x40}
+      - {series: lattice_fleet_mass_event_nodes, values: 5x40}
+      - {series: lattice_recipe_valid, values: 0x40}
+      - {series: 'lattice_drift_nodes{verdict="non-compliant"}', values: 2x40}
+      - {series: lattice_controller_write_errors_total, values: 0+1x40}
+      - {series: lattice_queue_policy_valid, values: 0x40}
+      - {series: 'lattice_model_nodes{state="failed"}', values: 1x40}
+    promql_expr_test:
+      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 35m, exp_samples: [{labels: "{}", value: 9}]}

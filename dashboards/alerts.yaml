@@ -1,0 +1,1 @@
+../manifests/chart/files/alerts.yaml

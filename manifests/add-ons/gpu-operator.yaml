@@ -1,0 +1,3 @@
+# `lattice install` sets these two from gpu.sharing.mode.
+devicePlugin: {enabled: true}
+mig: {strategy: single}

@@ -1,0 +1,57 @@
+{{ include "lattice.account" (dict "name" "lattice-agent" "namespace" .Release.Namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: lattice-agent}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch{{ if not .Values.observeOnly }}, patch{{ end }}]}
+  - {apiGroups: [lattice.dev], resources: [noderecipes], verbs: [list, watch]}
+  - {apiGroups: [lattice.dev], resources: [nodereports], verbs: [get, list, watch, create, update]}
+  - {apiGroups: [lattice.dev], resources: [nodereports/status], verbs: [update, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: lattice-agent, namespace: {{ .Release.Namespace | quote }}}
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
+---
+{{ include "lattice.policy" "lattice-agent-own-node" }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}
+      - {apiGroups: [lattice.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [nodereports, nodereports/status]}
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [leases]}
+  matchConditions:
+    - {name: agent, expression: "request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:lattice-agent'"}
+  validations:
+    - expression: "object.metadata.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])"
+      message: an agent writes only for the node that it runs on
+---
+{{ include "lattice.policy" "lattice-node-labels" }}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status]}]
+  matchConditions:
+    - name: lattice
+      expression: "['agent', 'controller'].exists(name, request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:lattice-' + name)"
+  variables:
+    - {name: after, expression: "object.metadata.?labels.orValue({})"}
+    - {name: before, expression: "oldObject.metadata.?labels.orValue({})"}
+    - name: changed
+      expression: >-
+        variables.after.filter(key, !(key in variables.before) || variables.before[key] != variables.after[key]) +
+        variables.before.filter(key, !(key in variables.after))
+  validations:
+    - expression: >-
+        variables.changed.all(key, key == '{{ .Values.labelKey }}' ||
+        (key.startsWith('model.lattice.dev/') && request.userInfo.username.endsWith('controller')))
+      message: Lattice changes only its own labels
+    - expression: >-
+        object.spec == oldObject.spec &&
+        object.metadata.?annotations == oldObject.metadata.?annotations &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+      message: Lattice changes nothing of a Node but its own labels and condition

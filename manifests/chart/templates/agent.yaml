@@ -1,0 +1,103 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: lattice-agent
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {app.kubernetes.io/name: lattice-agent}
+spec:
+  selector: {matchLabels: {app.kubernetes.io/name: lattice-agent}}
+  updateStrategy: {rollingUpdate: {maxUnavailable: 10%}}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: lattice-agent, istio.io/dataplane-mode: none, sidecar.istio.io/inject: "false"}
+      annotations: {kubectl.kubernetes.io/default-container: node-validate}
+    spec:
+      serviceAccountName: lattice-agent
+      priorityClassName: {{ .Values.agent.priorityClassName | quote }}
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      # Network and IPC sysctls answer for the reader's namespace, wherever /proc is mounted from.
+      hostNetwork: true
+      hostIPC: true
+      dnsPolicy: ClusterFirstWithHostNet
+      enableServiceLinks: false
+      tolerations: {{ toJson .Values.agent.tolerations }}
+      {{- if .Values.agent.nodeSelector }}
+      nodeSelector: {{ toJson .Values.agent.nodeSelector }}
+      {{- else }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              {{- range .Values.agent.gpuNodeLabels }}
+              - matchExpressions: [{key: {{ . }}, operator: Exists}, {key: {{ . }}, operator: NotIn, values: ["false"]}]
+              {{- end }}
+      {{- end }}
+      {{- if .Values.modelCache.enabled }}
+      initContainers:
+        - name: own-model-folder
+          {{- include "lattice.container" . | nindent 10 }}
+          command: [chown, "65532:65532", /models]
+          env: [{name: NVIDIA_VISIBLE_DEVICES, value: void}]
+          resources: {{ toJson .Values.modelCache.resources }}
+          securityContext:
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL], add: [CHOWN]}
+          volumeMounts: [{name: models, mountPath: /models}]
+      {{- end }}
+      containers:
+        - name: node-validate
+          {{- include "lattice.container" . | nindent 10 }}
+          command:
+            - lattice-agent
+            - node-validate
+            - --node-name=$(NODE_NAME)
+            - --host-root=/host
+            - --state-dir=/state
+            - --interval={{ .Values.agent.interval }}
+            - --metrics-port={{ .Values.agent.metricsPort }}
+            {{- include "lattice.arguments" . | nindent 12 }}
+            {{- include "lattice.labelArguments" . | nindent 12 }}
+          args: {{ toJson .Values.agent.extraArgs }}
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            # Where NVIDIA's runtime is the default, a broken driver must not keep the agent from starting.
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+          ports: [{name: metrics, containerPort: {{ .Values.agent.metricsPort }}}]
+          {{- include "lattice.probes" . | nindent 10 }}
+          resources: {{ toJson .Values.agent.resources }}
+          # For the GPUs' devices and the kernel log.
+          securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
+          volumeMounts:
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: state, mountPath: /state}
+        {{- if .Values.modelCache.enabled }}
+        - name: cache
+          {{- include "lattice.container" . | nindent 10 }}
+          command:
+            - lattice-agent
+            - cache
+            - run
+            - --node-name=$(NODE_NAME)
+            - --dir=/models
+            - --host-path={{ include "lattice.modelPath" . }}
+            {{- include "lattice.arguments" . | nindent 12 }}
+          args: {{ toJson .Values.modelCache.extraArgs }}
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+            {{- range .Values.env }}
+            - {{ toJson . }}
+            {{- end }}
+          resources: {{ toJson .Values.modelCache.resources }}
+          securityContext:
+            {{- include "lattice.unprivileged" . | nindent 12 }}
+          volumeMounts: [{name: models, mountPath: /models}]
+        {{- end }}
+      volumes:
+        - {name: host, hostPath: {path: {{ .Values.agent.hostRoot | quote }}, type: Directory}}
+        - {name: state, hostPath: {path: {{ .Values.agent.stateDir | quote }}, type: DirectoryOrCreate}}
+        {{- if .Values.modelCache.enabled }}
+        - {name: models, hostPath: {path: {{ include "lattice.modelPath" . | quote }}, type: DirectoryOrCreate}}
+        {{- end }}

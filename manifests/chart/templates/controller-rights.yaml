@@ -1,0 +1,74 @@
+{{ include "lattice.account" (dict "name" "lattice-controller" "namespace" .Release.Namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: lattice-controller}
+rules:
+  - apiGroups: [lattice.dev]
+    resources: [driftwatches, latticeclusters, latticejobs, latticeservices, noderecipes, nodereports]
+    verbs: [list, watch]
+  - apiGroups: [lattice.dev]
+    resources: [driftwatches/status, latticeclusters/status, latticejobs/status, latticeservices/status, noderecipes/status]
+    verbs: [update]
+
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch{{ if not .Values.observeOnly }}, patch{{ end }}]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
+  - {apiGroups: [""], resources: [events, persistentvolumeclaims], verbs: [list, watch, create]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices], verbs: [list, watch]}
+
+  # To find add-ons.
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
+  - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [list]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [resourceflavors], verbs: [get]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status], verbs: [patch]}
+
+  # What workloads compile to.
+  {{- $children := dict
+    "" "services, serviceaccounts"
+    "apps" "deployments"
+    "autoscaling" "horizontalpodautoscalers"
+    "batch" "jobs"
+    "batch.volcano.sh" "jobs"
+    "cilium.io" "ciliumnetworkpolicies"
+    "kueue.x-k8s.io" "workloads"
+    "monitoring.coreos.com" "podmonitors"
+    "networking.k8s.io" "networkpolicies"
+    "resource.k8s.io" "resourceclaimtemplates"
+    "security.istio.io" "authorizationpolicies, peerauthentications" }}
+  {{- range $group, $resources := $children }}
+  - {apiGroups: [{{ quote $group }}], resources: [{{ $resources }}], verbs: [get, list, watch, create, update, delete]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: lattice-controller, namespace: {{ .Release.Namespace | quote }}}
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, update]}
+  - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [lattice-controller.leader], verbs: [get, update]}
+---
+# Roles cannot say "only its own", and whoever may run pods in a system namespace may do anything.
+{{ include "lattice.policy" "lattice-controller-own-objects" }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, DELETE], resources: [pods]}
+      {{- range $group, $resources := $children }}
+      - {apiGroups: [{{ quote $group }}], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [{{ $resources }}]}
+      {{- end }}
+  matchConditions:
+    - {name: controller, expression: "request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:lattice-controller'"}
+  variables:
+    - {name: metadata, expression: "(oldObject == null ? object : oldObject).metadata"}
+  validations:
+    - expression: "!(request.namespace in ['kube-system', '{{ .Release.Namespace }}'])"
+      message: Lattice runs no workload in a system namespace
+    - expression: >-
+        variables.metadata.?ownerReferences.orValue([]).exists(owner, owner.apiVersion.startsWith('lattice.dev/')) ||
+        (request.resource.resource == 'pods' && request.operation == 'DELETE' && variables.metadata.?labels[?'lattice.dev/job'].hasValue())
+      message: the controller touches only what a Lattice resource owns

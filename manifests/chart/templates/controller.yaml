@@ -1,0 +1,49 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: lattice-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {app.kubernetes.io/name: lattice-controller}
+spec:
+  replicas: {{ .Values.controller.replicas }}
+  selector: {matchLabels: {app.kubernetes.io/name: lattice-controller}}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: lattice-controller, istio.io/dataplane-mode: none, sidecar.istio.io/inject: "false"}
+    spec:
+      serviceAccountName: lattice-controller
+      priorityClassName: {{ .Values.controller.priorityClassName | quote }}
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      enableServiceLinks: false
+      nodeSelector: {{ toJson .Values.controller.nodeSelector }}
+      tolerations: {{ toJson .Values.controller.tolerations }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector: {matchLabels: {app.kubernetes.io/name: lattice-controller}}
+      containers:
+        - name: controller
+          {{- include "lattice.container" . | nindent 10 }}
+          command:
+            - lattice-controller
+            {{- /* YAML reads a bare `off` as false. */}}
+            - --admission={{ .Values.controller.admission | default "off" }}
+            - --metrics-port=9411
+            {{- include "lattice.arguments" . | nindent 12 }}
+            {{- include "lattice.labelArguments" . | nindent 12 }}
+          args: {{ toJson .Values.controller.extraArgs }}
+          env: {{ toJson .Values.env }}
+          ports: [{name: metrics, containerPort: 9411}]
+          {{- include "lattice.probes" . | nindent 10 }}
+          resources: {{ toJson .Values.controller.resources }}
+          securityContext:
+            {{- include "lattice.unprivileged" . | nindent 12 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: lattice-controller, namespace: {{ .Release.Namespace | quote }}}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector: {matchLabels: {app.kubernetes.io/name: lattice-controller}}

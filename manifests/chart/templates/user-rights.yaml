@@ -1,0 +1,38 @@
+{{- $namespaced := "latticejobs, latticeservices" -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: lattice-view
+  labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
+rules: [{apiGroups: [lattice.dev], resources: [{{ $namespaced }}], verbs: [get, list, watch]}]
+---
+# No status: whoever could write it could admit their own jobs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: lattice-edit
+  labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true", rbac.authorization.k8s.io/aggregate-to-admin: "true"}
+rules: [{apiGroups: [lattice.dev], resources: [{{ $namespaced }}], verbs: [get, list, watch, create, update, patch, delete, deletecollection]}]
+---
+# For `lattice get nodes`, `get gpus`, `get models` and `diff`. Bind it cluster-wide.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: lattice-fleet-view}
+rules:
+  - {apiGroups: [lattice.dev], resources: ["*"], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices], verbs: [list]}
+  - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [list]}
+---
+# `lattice why` and `lattice get queues` read this summary, which names no job.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: lattice-summary-reader, namespace: {{ .Release.Namespace | quote }}}
+rules: [{apiGroups: [""], resources: [configmaps], resourceNames: [lattice-summary], verbs: [get]}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: lattice-summary-reader, namespace: {{ .Release.Namespace | quote }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: lattice-summary-reader}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}]

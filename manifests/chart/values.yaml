@@ -1,0 +1,70 @@
+# No image is published. Build the Containerfile, and push it to your own registry.
+image:
+  repository: localhost/lattice
+  tag: "" # Empty: the chart's appVersion.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Report and alert, but change no Node label.
+observeOnly: false
+labelKey: aicr.nvidia.com/recipe-compliant
+logLevel: info
+logFormat: json
+# For the controller and the model cache: proxies, HF_ENDPOINT.
+env: []
+
+# With a spec, the chart makes the LatticeCluster. It stays when the chart is uninstalled.
+cluster:
+  name: gpu-cluster
+  spec: {}
+
+queues:
+  # Empty: one queue that may use every GPU at first, and afterwards whatever the ConfigMap has been edited to.
+  policy: {}
+
+controller:
+  replicas: 2
+  admission: native # Or kueue, or off.
+  extraArgs: []
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: system-cluster-critical
+
+agent:
+  interval: 30s
+  stateDir: /var/lib/lattice
+  metricsPort: 9410 # On the node's own address.
+  hostRoot: /
+  extraArgs: []
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  # Empty: nodes with any of gpuNodeLabels.
+  nodeSelector: {}
+  gpuNodeLabels:
+    - nvidia.com/gpu.present
+    - feature.node.kubernetes.io/pci-10de.present
+    - feature.node.kubernetes.io/pci-0302_10de.present
+    - cloud.google.com/gke-accelerator
+    - k8s.amazonaws.com/accelerator
+    - kubernetes.azure.com/accelerator
+  # Every taint: GPU taints, start-up gates and drains must not hide a node.
+  tolerations: [{operator: Exists}]
+  priorityClassName: system-node-critical
+
+modelCache:
+  # It idles until the LatticeCluster has gpu.modelCache, whose path must be this one.
+  enabled: true
+  path: /var/lattice/models
+  extraArgs: []
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 1Gi}
+
+# ServiceMonitors and alert rules are made where their CRDs exist.
+monitoring:
+  enabled: true
+  labels: {}

@@ -1,0 +1,150 @@
+//! The chart and `lattice install`, with real Helm. No pod runs here; the root suite runs them.
+
+use std::{fs, path::Path};
+
+use lattice_lab::Lab;
+use serde_json::{Value, json};
+
+use crate::support::{assert_mentions, resource, text};
+
+const POLICY: &str = "lattice-system/configmaps/lattice-queues";
+
+#[test]
+fn plain_helm_installs_it_and_an_upgrade_keeps_an_edited_policy() {
+    let lab = Lab::without_lattice();
+    let release = "lattice manifests/chart -n lattice-system";
+    assert_mentions(
+        lab.helm(&format!("install {release} --set agent.intervall=1s")).stderr,
+        &["intervall"],
+    );
+    assert_mentions(
+        lab.helm(&format!("install {release} --create-namespace")).success(),
+        &["allowUnencryptedTraffic=true"],
+    );
+    assert_eq!(lab.helm("get hooks lattice -n lattice-system").success(), "");
+    let (_controller, _fleet) = (lab.start_controller(""), lab.add_fleet(1));
+    lab.helm(&format!(
+        "upgrade {release} --set cluster.spec.compliance.allowUnencryptedTraffic=true"
+    ))
+    .success();
+    lab.apply("{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: nvidia}, handler: nvidia}");
+    lab.lattice("train first --image i --gpu 8").success();
+    lab.await_running("first", 1);
+    let add_ons = &lab.get("latticeclusters/gpu-cluster")["status"]["addOns"];
+    assert_mentions(add_ons, &["\"installed\":false", "volcano", "Indexed Jobs"]);
+
+    lab.set_policy("queues: [{name: mine}]");
+    lab.helm(&format!("upgrade {release} --reuse-values --set observeOnly=true")).success();
+    assert_eq!(lab.get(POLICY)["data"]["policy.yaml"], "queues: [{name: mine}]");
+    let agent = &lab.get("lattice-system/daemonsets/lattice-agent")["spec"]["template"]["spec"];
+    assert_mentions(&agent["containers"][0]["command"], &["--observe-only"]);
+    let as_agent = "auth can-i patch nodes --as system:serviceaccount:lattice-system:lattice-agent";
+    lattice_lab::until(
+        "the right to go",
+        || lab.kubectl(as_agent, "").stdout,
+        |answer| answer == "no\n",
+    );
+}
+
+/// Stands in for an add-on's chart, and shows the values that it was given.
+fn add_chart(folder: &Path, name: &str, more: &str) {
+    fs::create_dir_all(folder.join(name).join("templates")).unwrap();
+    fs::write(
+        folder.join(name).join("Chart.yaml"),
+        format!("{{apiVersion: v2, name: {name}, version: 1.0.0}}"),
+    )
+    .unwrap();
+    let template = format!(
+        "apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}}}\ndata: {{values: {{{{ toJson .Values | quote }}}}}}\n{more}"
+    );
+    fs::write(folder.join(name).join("templates/all.yaml"), template).unwrap();
+}
+
+#[test]
+fn install_checks_first_resumes_spares_other_peoples_add_ons_and_is_undone() {
+    let lab = Lab::without_lattice();
+    let file = lab.file(
+        "cluster.yaml",
+        &resource(
+            "LatticeCluster",
+            "c",
+            "gpu: {sharing: {mode: hami, memoryFactor: 32}, modelCache: {path: /nvme/models}}",
+        ),
+    );
+    let charts = file.with_file_name("charts");
+    let install = |more: &str| {
+        lab.lattice(&format!(
+            "install -f {} --charts {} --no-wait {more}",
+            file.display(),
+            charts.display()
+        ))
+    };
+    let theirs = json!({"metadata": {"name": "prometheus-adapter"}, "spec": {"replicas": 0, "selector": {"matchLabels": {"a": "b"}},
+        "template": {"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "c", "image": "i"}]}}}});
+    lab.request("POST", "default/deployments", Some(&theirs)).unwrap();
+
+    let refused = install("--set agent.intervall=1s");
+    assert_eq!(refused.code, 2);
+    assert_mentions(
+        refused.stderr,
+        &[
+            "nothing was changed",
+            "helm pull volcano ",
+            "you must choose",
+            "--image",
+            "intervall",
+            "prometheus-adapter is left alone",
+        ],
+    );
+    add_chart(&charts, "gpu-operator", "");
+    add_chart(&charts, "volcano-vgpu-device-plugin", "");
+    add_chart(&charts, "volcano", "immutable: maybe");
+    let ready = "--image registry.example:5000/lattice:v1 --allow-unencrypted-traffic";
+    assert_mentions(
+        install(&format!("{ready} --dry-run")).success(),
+        &["# 1. lattice", "# 4. volcano in namespace volcano-system", "deviceshare"],
+    );
+    assert_eq!(
+        (lab.get("/api/v1/namespaces/lattice-system"), lab.get("latticeclusters")),
+        (Value::Null, Value::Null)
+    );
+
+    assert_mentions(install(ready).stderr, &["cannot install volcano;", "run this again"]);
+    add_chart(&charts, "volcano", "");
+    let crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/latticejobs.lattice.dev";
+    lab.patch(crd, &json!({"spec": {"names": {"shortNames": ["older"]}}}));
+    install("").success();
+    assert_eq!(lab.get(crd)["spec"]["names"]["shortNames"], json!(["lj"]));
+    assert_mentions(
+        lab.get("lattice-system/daemonsets/lattice-agent"),
+        &["registry.example:5000/lattice:v1", "/nvme/models"],
+    );
+    assert_eq!(lab.get("latticeclusters/c")["spec"]["compliance"]["allowUnencryptedTraffic"], true);
+    let values = |chart: &str| text(&lab.get(chart)["data"]["values"]).to_owned();
+    assert_mentions(
+        values("gpu-operator/configmaps/gpu-operator"),
+        &[r#""devicePlugin":{"enabled":false}"#],
+    );
+    assert_mentions(
+        values("kube-system/configmaps/volcano-vgpu-device-plugin"),
+        &[r#""gpuMemoryFactor":32"#],
+    );
+    assert_eq!(
+        lab.get("/api/v1/namespaces/volcano-system")["metadata"]["labels"]["istio.io/dataplane-mode"],
+        "none"
+    );
+
+    let running = (lab.start_controller(""), lab.add_fleet(1));
+    lab.await_event("gpu-1", "Compliant");
+    drop(running);
+    lab.lattice("uninstall --add-ons").success();
+    let node = lab.get("nodes/gpu-1");
+    assert!(
+        !node.to_string().contains("ompliant") && node["metadata"]["labels"]["pool"] == "h100",
+        "{node}"
+    );
+    assert_eq!(lab.helm("list -A -q").success(), "");
+    for kept in [POLICY, "latticeclusters/c", "default/deployments/prometheus-adapter"] {
+        assert!(lab.get(kept).is_object(), "{kept}");
+    }
+}

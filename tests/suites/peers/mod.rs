@@ -1,0 +1,4 @@
+//! Against real peers: `cargo test --workspace -- --ignored peers::`.
+
+mod cache;
+mod prometheus;
