@@ -2,6 +2,7 @@
 rule_files: [alerts.yaml]
 tests:
   - name: one replica leads, and all is well
+    interval: 1m
     input_series:
       - {series: 'lattice_controller_leader{pod="a"}', values: 1x20}
       - {series: 'lattice_controller_leader{pod="b"}', values: 0x20}
@@ -9,15 +10,18 @@ tests:
     promql_expr_test:
       - {expr: ALERTS, eval_time: 20m, exp_samples: []}
   - name: no replica leads
+    interval: 1m
     input_series: [{series: lattice_controller_leader, values: 0x20}]
     promql_expr_test: &no-leader
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 5m
         exp_samples: [{labels: '{alertname="LatticeNoLeader"}', value: 1}]
   - name: no replica answers
+    interval: 1m
     input_series: []
     promql_expr_test: *no-leader
   - name: everything else is wrong
+    interval: 1m
     input_series:
       - {series: lattice_controller_leader, values: 1x40}
       - {series: 'lattice_node_health_finding{node="n", severity="error"}', values: 1x40}

@@ -181,10 +181,16 @@ impl Cluster {
         self.try_apply(yaml).success();
     }
 
+    /// Helm keeps caches there.
+    fn home(&self) -> PathBuf {
+        self.kubeconfig.with_file_name("home")
+    }
+
     pub fn helm(&self, arguments: &str) -> Finished {
         let mut helm = isolated(binaries::helm());
         run(helm
             .current_dir(workspace())
+            .env("HOME", self.home())
             .env("KUBECONFIG", &self.kubeconfig)
             .args(arguments.split_whitespace()))
     }
@@ -221,7 +227,10 @@ impl Cluster {
         } else {
             self.kubeconfig.clone()
         };
-        command.env("KUBECONFIG", kubeconfig).env("PATH", binaries::helm().parent().unwrap());
+        command
+            .env("KUBECONFIG", kubeconfig)
+            .env("PATH", binaries::helm().parent().unwrap())
+            .env("HOME", self.home());
         command
     }
 
