@@ -6,6 +6,7 @@
 mod cache;
 mod cluster;
 mod commands;
+mod csi;
 mod gpu;
 mod health;
 mod host;
@@ -49,6 +50,10 @@ enum Command {
     ClearFaults(clear_faults::Options),
     /// Keeps verified model weights on this node's disk
     Cache(Box<commands::cache::Options>),
+    /// Mounts models, the gate's verdict and project storage in pods; needs root and Linux 5.12
+    Csi(commands::csi::Options),
+    /// Does nothing until it is stopped, so that the kubelet keeps its pod's claim mounted
+    Hold,
     #[command(hide = true)]
     Probe,
 }
@@ -67,6 +72,11 @@ fn run(command: Command) -> anyhow::Result<Outcome> {
         Command::Gate(options) => runtime.block_on(gate::run(options)),
         Command::ClearFaults(options) => clear_faults::run(&options),
         Command::Cache(options) => runtime.block_on(commands::cache::run(*options)),
+        Command::Csi(options) => runtime.block_on(commands::csi::run(options)),
+        Command::Hold => runtime.block_on(async {
+            lattice_common::daemon::stop_signal()?.await;
+            Ok(Outcome::Done)
+        }),
         Command::Probe => Ok(probe::child::run().map(|()| Outcome::Done)?),
     };
     runtime.shutdown_background();

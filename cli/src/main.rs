@@ -10,6 +10,7 @@ mod logs;
 mod node;
 mod prompt;
 mod render;
+mod storage;
 mod submit;
 mod target;
 mod why;
@@ -39,7 +40,7 @@ enum Command {
     Train(Box<submit::Train>),
     /// Creates or updates a LatticeService
     Serve(Box<submit::Serve>),
-    /// Lists jobs, services, GPUs, nodes, models or queues
+    /// Lists jobs, services, GPUs, nodes, models, queues or storage
     Get(get::Options),
     /// Says why a job or a service is not running
     Why(target::Named),
@@ -47,6 +48,9 @@ enum Command {
     Logs(logs::Options),
     /// Deletes a job or a service. Its volumes stay
     Delete(target::Named),
+    /// Makes, attaches, detaches and deletes durable project storage
+    #[command(subcommand)]
+    Storage(storage::Command),
     /// Compares a recipe with a snapshot or the live fleet, or two snapshots
     Diff(Box<diff::Options>),
     /// Prints the objects that jobs and services compile to, with no cluster
@@ -84,6 +88,7 @@ async fn run(Arguments { command, target }: Arguments) -> anyhow::Result<Outcome
         Command::Node(command) => node::run(command, &target).await?,
         Command::Install(options) => install::run(&options, &target).await?,
         Command::Uninstall(options) => install::uninstall::run(&options, &target).await?,
+        Command::Storage(command) => storage::run(command, &target).await?,
         Command::Crds => target.print_objects(&api::crds())?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -1,8 +1,8 @@
 //! The options that every command shares, and finding what they point at.
 
 use anyhow::{Context, bail};
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, Client};
+use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::ConfigMap};
+use kube::{Api, Client, api::PostParams};
 use lattice_common::{
     api::{LatticeJob, LatticeService, names},
     cluster::{Connection, call},
@@ -53,6 +53,18 @@ impl Target {
         let text = stored.data.unwrap_or_default().remove(names::SUMMARY_KEY).unwrap_or_default();
         serde_json::from_str(&text).with_context(|| format!("{namespace}/{name} is damaged"))
     }
+}
+
+/// The user's name, as admission policies see it.
+pub(crate) async fn who_am_i(client: &Client) -> anyhow::Result<Option<String>> {
+    let review = call(
+        Api::all(client.clone()).create(&PostParams::default(), &SelfSubjectReview::default()),
+    )
+    .await;
+    Ok(review
+        .context("cannot ask the cluster who you are")?
+        .status
+        .and_then(|status| status.user_info?.username))
 }
 
 pub(crate) fn list_of<T: Serialize>(items: &[T]) -> serde_json::Value {

@@ -8,6 +8,7 @@ pub mod document;
 pub mod duration;
 pub mod metrics;
 pub mod model;
+pub mod mounts;
 pub mod output;
 pub mod quantity;
 pub mod recipe;

@@ -11,6 +11,7 @@ pub mod compile;
 pub mod drift;
 pub mod fleet;
 pub mod lifecycle;
+pub mod storage;
 
 #[cfg(test)]
 mod testing;

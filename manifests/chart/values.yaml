@@ -64,6 +64,14 @@ modelCache:
     requests: {cpu: 10m, memory: 64Mi}
     limits: {memory: 1Gi}
 
+# Mounts models, the gate's verdict and project storage. It needs Linux 5.12. Without it, pods get hostPath volumes and plain claims.
+csi:
+  enabled: true
+  kubeletDir: /var/lib/kubelet
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 256Mi}
+
 # ServiceMonitors and alert rules are made where their CRDs exist.
 monitoring:
   enabled: true

@@ -33,7 +33,7 @@ fn url(object: &str) -> String {
     const GROUPS: [(&str, &str); 10] = [
         (
             "apis/lattice.dev/v1alpha1",
-            "noderecipes nodereports driftwatches latticejobs latticeservices latticeclusters",
+            "noderecipes nodereports driftwatches latticejobs latticeservices latticeclusters projectstorages storageattachments",
         ),
         ("apis/batch/v1", "jobs"),
         ("apis/batch.volcano.sh/v1alpha1", "volcano.jobs"),
@@ -258,8 +258,14 @@ impl Cluster {
     pub fn install_lattice(&self) {
         let namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: lattice-system}}";
         self.install_crds(&format!("{}\n---\n{namespace}", self.lattice("crds").success()));
-        let parts = ["agent-rights", "controller-rights", "user-rights", "encryption-policy"]
-            .map(|name| format!("-s templates/{name}.yaml"));
+        let parts = [
+            "agent-rights",
+            "controller-rights",
+            "user-rights",
+            "encryption-policy",
+            "storage-policy",
+        ]
+        .map(|name| format!("-s templates/{name}.yaml"));
         self.apply(
             &self
                 .helm(&format!(

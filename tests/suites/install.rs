@@ -136,6 +136,12 @@ fn install_checks_first_resumes_spares_other_peoples_add_ons_and_is_undone() {
 
     let running = (lab.start_controller(""), lab.add_fleet(1));
     lab.await_event("gpu-1", "Compliant");
+    lab.apply(&resource("ProjectStorage", "data", "claimName: mine"));
+    lab.await_field(
+        "default/projectstorages/data",
+        "/metadata/finalizers/0",
+        "lattice.dev/unmount",
+    );
     drop(running);
     lab.lattice("uninstall --add-ons").success();
     let node = lab.get("nodes/gpu-1");
@@ -143,6 +149,7 @@ fn install_checks_first_resumes_spares_other_peoples_add_ons_and_is_undone() {
         !node.to_string().contains("ompliant") && node["metadata"]["labels"]["pool"] == "h100",
         "{node}"
     );
+    assert_eq!(lab.get("default/projectstorages/data")["metadata"]["finalizers"], Value::Null);
     assert_eq!(lab.helm("list -A -q").success(), "");
     for kept in [POLICY, "latticeclusters/c", "default/deployments/prometheus-adapter"] {
         assert!(lab.get(kept).is_object(), "{kept}");

@@ -19,4 +19,5 @@ mod reference;
 mod rights;
 mod root;
 mod services;
+mod storage;
 mod support;

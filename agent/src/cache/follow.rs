@@ -7,13 +7,9 @@ use std::{
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::{
-    Api, Client,
-    api::{Patch, PatchParams},
-    core::PartialObjectMeta,
-};
+use kube::{Api, Client};
 use lattice_common::{
-    api::{ModelReport, ModelState, NodeReport, names, stored_time},
+    api::{ModelReport, ModelState, names, stored_time},
     cluster::{Retry, call},
     daemon::Awaiting,
     model::{Access, ErrorKind, ListedModel, ModelError, ModelList, Origin, http::Patience},
@@ -29,7 +25,7 @@ use super::{
     space::Limits,
     store::Store,
 };
-use crate::cluster::{mirror, named};
+use crate::cluster::{follow_config_map, report_part};
 
 /// How soon a file that has gone missing is noticed.
 const RECHECK: Duration = Duration::from_secs(5);
@@ -64,22 +60,18 @@ type Reports = watch::Sender<Option<BTreeMap<String, ModelReport>>>;
 impl Follower {
     pub(crate) async fn run(&self, awaiting: &Awaiting) {
         let (lists, reports) = (watch::Sender::<Option<ModelList>>::default(), Reports::default());
-        let sender = lists.clone();
-        // Without a list nothing is known to be unused, so the last one stays in force.
-        mirror(
-            Api::<ConfigMap>::namespaced(self.client.clone(), &self.namespace),
-            named(names::MODELS_CONFIG_MAP),
-            move |found| {
-                if let Some(list) =
-                    found.ok().and_then(|maps| ModelList::in_config_map(maps.values().next()?))
-                {
-                    sender.send_if_modified(|known| known.replace(list.clone()) != Some(list));
-                }
-            },
+        let config_maps = Api::<ConfigMap>::namespaced(self.client.clone(), &self.namespace);
+        follow_config_map(
+            config_maps,
+            names::MODELS_CONFIG_MAP,
+            ModelList::in_config_map,
+            lists.clone(),
         );
+        let listed =
+            |all: &BTreeMap<String, ModelReport>| all.values().cloned().collect::<Vec<_>>();
         tokio::join!(
             self.keep(lists.subscribe(), &reports),
-            self.report(reports.subscribe(), awaiting),
+            report_part(&self.client, &self.node, "models", reports.subscribe(), listed, awaiting),
             self.scrub()
         );
     }
@@ -282,60 +274,6 @@ impl Follower {
         tokio::select! {
             fetched = pull.fetch(&model.pin, &lock) => fetched.map(drop),
             never = show_progress => never,
-        }
-    }
-
-    /// `status.models` is ours; the rest of the report is `node-validate`'s.
-    async fn report(
-        &self,
-        mut reports: watch::Receiver<Option<BTreeMap<String, ModelReport>>>,
-        awaiting: &Awaiting,
-    ) {
-        let identities = watch::Sender::<Option<String>>::default();
-        let (sender, mut identity) = (identities.clone(), identities.subscribe());
-        // A report that was deleted and made again has lost our part.
-        mirror(
-            Api::<PartialObjectMeta<NodeReport>>::all(self.client.clone()),
-            named(&self.node),
-            move |found| {
-                let uid =
-                    found.ok().and_then(|reports| reports.values().next()?.metadata.uid.clone());
-                sender.send_if_modified(|known| {
-                    uid.is_some() && std::mem::replace(known, uid.clone()) != uid
-                });
-            },
-        );
-        let (api, mut retry) = (Api::<NodeReport>::all(self.client.clone()), Retry::default());
-        let params = PatchParams {
-            field_manager: Some("lattice-cache".to_owned()),
-            ..PatchParams::default()
-        };
-        loop {
-            let models = reports
-                .borrow_and_update()
-                .as_ref()
-                .map(|all| all.values().cloned().collect::<Vec<_>>());
-            if let Some(models) = models {
-                if let Err(error) = call(api.patch_status(
-                    &self.node,
-                    &params,
-                    &Patch::Merge(serde_json::json!({"status": {"models": models}})),
-                ))
-                .await
-                {
-                    awaiting.send_replace(Some(format!(
-                        "this node's report, which node-validate creates: {error}"
-                    )));
-                    drop(timeout(retry.wait(), identity.changed()).await);
-                    continue;
-                }
-                retry = Retry::default();
-                awaiting.send_replace(None);
-            }
-            tokio::select! {
-                _ = reports.changed() => {}
-                _ = identity.changed() => {}
-            }
         }
     }
 

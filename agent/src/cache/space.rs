@@ -89,7 +89,13 @@ pub(super) fn make_room(
     let abandoned: Vec<_> = partials.iter().filter(|(id, _)| !wanted.contains_key(*id)).collect();
     let mut freed = orphans.iter().chain(&abandoned).map(|(_, size)| **size).sum();
     let may_go = |manifest: &&Manifest| {
+        // The CSI driver keeps a lock on each version that a pod has mounted.
+        let is_mounted = || {
+            fs::File::open(store.snapshot(&manifest.pin))
+                .is_ok_and(|folder| folder.try_lock().is_err())
+        };
         manifest.pin.version() != pin.version()
+            && !is_mounted()
             && limits.protected.as_ref().is_some_and(|kept| !kept.contains(&manifest.pin.version()))
     };
     let mut victims = Vec::new();

@@ -3,15 +3,31 @@
 use std::{collections::BTreeMap, fmt::Debug, pin::pin};
 
 use futures::StreamExt;
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Resource, ResourceExt,
     runtime::watcher::{Config, Event},
 };
 use lattice_common::cluster::{self, ClusterError};
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 
 pub(crate) fn named(name: &str) -> Config {
     Config::default().fields(&format!("metadata.name={name}"))
+}
+
+/// The last value that could be read stays in force, whatever becomes of the ConfigMap.
+pub(crate) fn follow_config_map<T: Clone + PartialEq + Send + Sync + 'static>(
+    api: Api<ConfigMap>,
+    name: &str,
+    read: fn(&ConfigMap) -> Option<T>,
+    into: watch::Sender<Option<T>>,
+) {
+    mirror(api, named(name), move |found| {
+        if let Some(value) = found.ok().and_then(|maps| read(maps.values().next()?)) {
+            into.send_if_modified(|known| known.replace(value.clone()) != Some(value));
+        }
+    });
 }
 
 /// Calls `on_change` with all the objects whenever one changes, in the background.

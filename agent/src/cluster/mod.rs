@@ -4,10 +4,13 @@
 mod mirror;
 mod orders;
 mod publisher;
+mod report_part;
 
-pub(crate) use mirror::{mirror, named};
+pub(crate) use mirror::follow_config_map;
+use mirror::{mirror, named};
 pub(crate) use orders::{Orders, Published, Watches};
 pub(crate) use publisher::Publisher;
+pub(crate) use report_part::report_part;
 
 /// Who this agent is in the cluster.
 #[derive(Debug, Clone)]

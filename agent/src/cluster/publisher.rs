@@ -184,7 +184,8 @@ impl Publisher {
         let wanted = NodeReportStatus {
             since: unchanged_since.or_else(|| Some(stored_time(Timestamp::now()))),
             lease_namespace: self.identity.namespace.clone(),
-            // They are the cache's to write.
+            // They are the other containers' to write.
+            mounts: report.status.as_ref().and_then(|old| old.mounts.clone()),
             models: report.status.as_ref().and_then(|old| old.models.clone()),
             ..status.clone()
         };

@@ -16,7 +16,7 @@ pub(crate) struct Options {
     /// The same as --context
     #[arg(long, global = true, value_name = "NAME")]
     cluster: Option<String>,
-    /// Jobs and services of every namespace
+    /// Jobs, services and storage of every namespace
     #[arg(long, short = 'A', global = true)]
     all_namespaces: bool,
 }
@@ -45,6 +45,9 @@ enum What {
     /// What each queue holds and waits for
     #[command(alias = "queue")]
     Queues,
+    /// Project storage, and who has it attached
+    #[command(alias = "storages")]
+    Storage { name: Option<String> },
 }
 
 pub(crate) async fn run(
@@ -63,6 +66,9 @@ pub(crate) async fn run(
         }
         What::Gpus { prometheus } => gpus::run(&client, prometheus.as_ref(), target.output).await,
         What::Nodes { name } => nodes::run(&client, name.as_deref(), target.output).await,
+        What::Storage { name } => {
+            workloads::storage(&client, namespace, name.as_deref(), target.output).await
+        }
         What::Models => models::run(&client, target.output).await,
         What::Queues => queues(&client, &target).await,
     }

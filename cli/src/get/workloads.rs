@@ -1,4 +1,4 @@
-//! `get jobs` and `get services`.
+//! What lives in a namespace: `get jobs`, `get services` and `get storage`.
 
 use std::fmt::Debug;
 
@@ -6,11 +6,11 @@ use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use kube::{Api, Client, Resource, ResourceExt, api::ListParams, core::NamespaceResourceScope};
 use lattice_common::{
-    api::{JobPhase, LatticeJob, LatticeService},
+    api::{JobPhase, LatticeJob, LatticeService, ProjectStorage},
     cluster::for_each_match,
     duration::{between, brief},
     output::{Format, Table},
-    text::shortened,
+    text::{listed, shortened},
 };
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -55,6 +55,37 @@ pub(super) async fn services(
         )
     };
     show(client, namespace, name, format, &["READY", "GPU", "PHASE", "ADDRESS"], row).await
+}
+
+pub(super) async fn storage(
+    client: &Client,
+    namespace: Option<&str>,
+    name: Option<&str>,
+    format: Format,
+) -> anyhow::Result<()> {
+    let row = |storage: &ProjectStorage| {
+        let status = storage.status.clone().unwrap_or_default();
+        let allows = crate::storage::capabilities(status.capabilities);
+        (
+            vec![
+                status.phase.to_string(),
+                status.backend.unwrap_or_default(),
+                status.capacity.unwrap_or_default(),
+                allows,
+                listed(&status.used_by, 3),
+            ],
+            status.message,
+        )
+    };
+    show(
+        client,
+        namespace,
+        name,
+        format,
+        &["PHASE", "BACKEND", "CAPACITY", "ALLOWS", "USED BY"],
+        row,
+    )
+    .await
 }
 
 /// With no namespace, all of them. `row` gives the cells under `header`, and the message.

@@ -9,15 +9,18 @@ use k8s_openapi::api::{
     core::v1::{Node, Pod},
 };
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client, Resource, ResourceExt,
     api::{DeleteParams, ListParams, Patch, PatchParams},
+    core::NamespaceResourceScope,
 };
 use lattice_common::{
-    api::{NodeReport, names},
-    cluster::{ClusterError, call, list_all},
+    api::{NodeReport, ProjectStorage, StorageAttachment, names},
+    cluster::{ClusterError, call, for_each_match, list_all},
+    mounts::DRIVER,
     output,
-    text::counted,
+    text::{counted, listed},
 };
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
@@ -34,6 +37,9 @@ pub(crate) struct Options {
     /// Also remove the add-ons that `lattice install` installed. GPU work stops with the GPU Operator
     #[arg(long)]
     add_ons: bool,
+    /// Go on although pods have volumes of Lattice's driver. They cannot finish stopping until it is back
+    #[arg(long)]
+    force: bool,
 }
 
 pub(crate) async fn run(options: &Options, target: &Target) -> anyhow::Result<()> {
@@ -45,6 +51,9 @@ pub(crate) async fn run(options: &Options, target: &Target) -> anyhow::Result<()
         found == namespace,
         "Lattice is installed in namespace {found}; give --system-namespace {found}"
     );
+    if !options.force {
+        require_no_driver_volumes(&client).await?;
+    }
     let controller = call(
         Api::<Deployment>::namespaced(client.clone(), namespace).get_opt("lattice-controller"),
     )
@@ -54,6 +63,8 @@ pub(crate) async fn run(options: &Options, target: &Target) -> anyhow::Result<()
     helm.uninstall(release.map_or(RELEASE, String::as_str), namespace)?;
     await_no_pods(&client, namespace).await?;
 
+    release_all::<StorageAttachment>(&client).await?;
+    release_all::<ProjectStorage>(&client).await?;
     let mut cleaned = 0_usize;
     for node in list_all(&Api::<Node>::all(client.clone())).await? {
         cleaned += usize::from(
@@ -90,6 +101,56 @@ pub(crate) async fn run(options: &Options, target: &Target) -> anyhow::Result<()
         "Lattice is uninstalled, and its marks are off {}.\nKept: the CRDs and their resources, running pods, volumes, the queue policy and cached models.",
         counted(cleaned, "node")
     ))?)
+}
+
+async fn require_no_driver_volumes(client: &Client) -> anyhow::Result<()> {
+    let (mut users, running) = (
+        Vec::new(),
+        ListParams::default()
+            .fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"),
+    );
+    for_each_match(&Api::<Pod>::all(client.clone()), running, |pod| {
+        let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+        if volumes.any(|volume| volume.csi.as_ref().is_some_and(|csi| csi.driver == DRIVER)) {
+            users.push(format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any()));
+        }
+    })
+    .await?;
+    ensure!(
+        users.is_empty(),
+        "these pods need Lattice's CSI driver to stop: {}; end them first, or give --force",
+        listed(&users, 8)
+    );
+    Ok(())
+}
+
+/// Takes off our finalizer, which no controller is left to do. No claim is deleted.
+async fn release_all<K>(client: &Client) -> Result<(), ClusterError>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+        + Clone
+        + DeserializeOwned
+        + std::fmt::Debug,
+{
+    let all = list_all(&Api::<K>::all(client.clone()))
+        .await
+        .or_else(|error| gone_is_fine::<()>(Err(error)).map(|()| Vec::new()))?;
+    for object in all
+        .iter()
+        .filter(|object| object.finalizers().iter().any(|name| name == names::STORAGE_FINALIZER))
+    {
+        let others: Vec<_> =
+            object.finalizers().iter().filter(|name| *name != names::STORAGE_FINALIZER).collect();
+        let (api, patch) = (
+            Api::<K>::namespaced(client.clone(), &object.namespace().unwrap_or_default()),
+            json!({"metadata": {"finalizers": others}}),
+        );
+        gone_is_fine(
+            call(api.patch(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch)))
+                .await,
+        )?;
+    }
+    Ok(())
 }
 
 fn gone_is_fine<T>(result: Result<T, ClusterError>) -> Result<(), ClusterError> {

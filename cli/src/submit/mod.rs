@@ -6,7 +6,10 @@ mod train;
 use std::collections::BTreeMap;
 
 use lattice_common::{
-    api::{ContainerResources, ContainerSpec, EnvVar, GpuSpec, Isolation, SecretName, SharingMode},
+    api::{
+        Attach, ContainerResources, ContainerSpec, EnvVar, GpuSpec, Isolation, SecretName,
+        SharingMode,
+    },
     output::{self, Format},
     quantity::Quantity,
 };
@@ -47,6 +50,9 @@ struct Shared {
     /// A cached model that must be on the node
     #[arg(long = "model", value_name = "ORG/NAME")]
     models: Vec<String>,
+    /// Project storage to mount at /mnt/gpuaas/STORAGE
+    #[arg(long = "attach", value_name = "STORAGE[:ro]", value_parser = attach)]
+    attachments: Vec<Attach>,
     #[arg(long, value_name = "SECRET")]
     image_pull_secret: Vec<String>,
     /// Leave traffic unencrypted, where the cluster allows that
@@ -65,6 +71,15 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
         .filter(|(name, _)| !name.is_empty())
         .map(|(name, value)| (name.to_owned(), value.to_owned()))
         .ok_or("expected NAME=VALUE")
+}
+
+fn attach(text: &str) -> Result<Attach, &'static str> {
+    match text.split_once(':').unwrap_or((text, "rw")) {
+        (storage, mode @ ("ro" | "rw")) => {
+            Ok(Attach { storage: storage.to_owned(), read_only: mode == "ro" })
+        }
+        _ => Err("expected STORAGE or STORAGE:ro"),
+    }
 }
 
 impl Shared {

@@ -78,6 +78,7 @@ impl Serve {
                 mesh: shared.no_mesh.then_some(false),
                 allow_from: self.allow_from.clone(),
                 models: shared.models.clone(),
+                attachments: shared.attachments.clone(),
                 image_pull_secrets: shared.pull_secrets(),
                 ..LatticeServiceSpec::default()
             },
@@ -96,6 +97,13 @@ impl Serve {
         } else {
             let (client, name) = (target.client().await?, &self.shared.name);
             let api = Api::<LatticeService>::namespaced(client.clone(), target.namespace(&client));
+            wanted.spec.owner = match call(api.get_opt(name))
+                .await
+                .with_context(|| format!("cannot read service {name}"))?
+            {
+                Some(stored) => stored.spec.owner,
+                None => crate::target::who_am_i(&client).await?,
+            };
             let applied = call(api.patch(
                 name,
                 &PatchParams::apply("lattice").force(),

@@ -3,7 +3,7 @@ use std::pin::pin;
 use anyhow::{Context, bail};
 use futures::StreamExt;
 use kube::{
-    Api,
+    Api, Client,
     api::PostParams,
     runtime::watcher::{Config, Event},
 };
@@ -16,7 +16,10 @@ use lattice_common::{
 use lattice_controller::compile::job;
 
 use super::{Shared, print_resource};
-use crate::target::Target;
+use crate::{
+    storage::SCRATCH,
+    target::{Target, who_am_i},
+};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Train {
@@ -84,6 +87,7 @@ impl Train {
                 priority: self.priority,
                 preemptible: self.preemptible,
                 models: shared.models.clone(),
+                attachments: shared.attachments.clone(),
                 image_pull_secrets: shared.pull_secrets(),
                 ..LatticeJobSpec::default()
             },
@@ -92,22 +96,46 @@ impl Train {
         job
     }
 
-    pub(crate) async fn run(&self, target: &Target) -> anyhow::Result<Outcome> {
-        let (job, name) = (self.job(target.namespace.as_deref()), &self.shared.name);
+    fn checked_job(&self, namespace: Option<&str>) -> anyhow::Result<LatticeJob> {
+        let job = self.job(namespace);
         job::check(&job, &self.shared.willing_cluster())?;
+        Ok(job)
+    }
+
+    pub(crate) async fn submit(
+        &self,
+        client: &Client,
+        namespace: &str,
+    ) -> anyhow::Result<LatticeJob> {
+        let (mut job, name) = (self.checked_job(Some(namespace))?, &self.shared.name);
+        job.spec.owner = who_am_i(client).await?;
+        match call(Api::namespaced(client.clone(), namespace).create(&PostParams::default(), &job))
+            .await
+        {
+            Err(error) if error.is_conflict() => bail!(
+                "job {name} already exists; choose another name, or `lattice delete job {name}`"
+            ),
+            created => created.with_context(|| format!("cannot create job {name}")),
+        }
+    }
+
+    pub(crate) async fn run(&self, target: &Target) -> anyhow::Result<Outcome> {
+        let (job, name) = (self.checked_job(target.namespace.as_deref())?, &self.shared.name);
+        if self.output_size.is_none()
+            && self.shared.attachments.iter().all(|attach| attach.read_only)
+        {
+            eprintln!(
+                "note: this job has nowhere durable to write; give --attach STORAGE or --output-size. {SCRATCH}"
+            );
+        }
         if self.shared.dry_run {
             print_resource(&job, target.output)?;
             return Ok(Outcome::Done);
         }
         let client = target.client().await?;
-        let api = Api::<LatticeJob>::namespaced(client.clone(), target.namespace(&client));
-        let created = match call(api.create(&PostParams::default(), &job)).await {
-            Err(error) if error.is_conflict() => bail!(
-                "job {name} already exists; choose another name, or `lattice delete job {name}`"
-            ),
-            created => created.with_context(|| format!("cannot create job {name}"))?,
-        };
+        let created = self.submit(&client, target.namespace(&client)).await?;
         target.output.print_with(&created, || format!("latticejob/{name} created"))?;
+        let api = Api::namespaced(client.clone(), target.namespace(&client));
         if self.wait { wait(api, name).await } else { Ok(Outcome::Done) }
     }
 }

@@ -139,6 +139,17 @@ pub struct Integrations {
     pub scheduler: Scheduler,
     pub network_policy: PolicyEngine,
     pub mesh: Mesh,
+    /// How pods get models, the gate's verdict and project storage.
+    pub mounts: Mounts,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Mounts {
+    #[default]
+    Auto,
+    Csi,
+    HostPath,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -177,6 +188,7 @@ pub struct Backends {
     pub scheduler: Scheduler,
     pub network_policy: PolicyEngine,
     pub mesh: Mesh,
+    pub mounts: Mounts,
     /// The smallest shared card.
     #[serde(skip_serializing_if = "Option::is_none", rename = "cardMemoryMiB")]
     pub card_memory_mib: Option<i64>,
@@ -236,15 +248,28 @@ pub struct StorageSettings {
 pub struct StorageBackend {
     pub name: String,
     pub storage_class: String,
+    /// Several workloads may have one storage attached.
     #[serde(default)]
     pub supports_multi_attach: bool,
-    /// When false, a job with several workers cannot have a new volume of this class.
+    /// Several workloads or workers may write to one volume.
     #[serde(default)]
     pub supports_shared_rw: bool,
+    /// Several nodes may mount one volume at once.
     #[serde(default)]
     pub supports_concurrent_mounts: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_recommended_active_attachments: Option<u32>,
+}
+
+impl StorageBackend {
+    pub fn capabilities(&self) -> super::Capabilities {
+        super::Capabilities {
+            supports_multi_attach: self.supports_multi_attach,
+            supports_shared_rw: self.supports_shared_rw,
+            supports_concurrent_mounts: self.supports_concurrent_mounts,
+            max_recommended_active_attachments: self.max_recommended_active_attachments,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -61,6 +61,14 @@ pub struct LatticeJobSpec {
     /// Volumes, which are never deleted with the job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub storage: Option<JobStorage>,
+    /// Project storage that it has from its start. A pod's own disk is scratch.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["storage"]))]
+    pub attachments: Vec<super::Attach>,
+    /// The user who, besides project admins, may attach and detach storage. Absent: whoever may update it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    pub owner: Option<String>,
     /// Whether traffic is encrypted by the mesh. Absent: where the cluster has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mesh: Option<bool>,
@@ -132,13 +140,7 @@ fn fixed_after_start() -> Rule {
         "nodeSelector",
         "tolerations",
     ];
-    // Comparing optionals would be shorter, but the API server takes its cost to be unbounded.
-    let same = |field| {
-        format!(
-            "(has(self.spec.{field}) ? has(oldSelf.spec.{field}) && self.spec.{field} == oldSelf.spec.{field} : !has(oldSelf.spec.{field}))"
-        )
-    };
-    let unchanged = FIXED.map(same).join(" && ");
+    let unchanged = FIXED.map(|field| rules::unchanged(&format!("spec.{field}"))).join(" && ");
     Rule::new(format!("!has(oldSelf.status) || !has(oldSelf.status.attempts) || oldSelf.status.attempts == 0 || ({unchanged})")).message(
         format!("these cannot change after the job has started: {}", FIXED.join(", ")).as_str(),
     )

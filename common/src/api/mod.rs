@@ -14,6 +14,7 @@ mod node_recipe;
 mod node_report;
 mod rules;
 mod service;
+mod storage;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
@@ -30,6 +31,7 @@ pub use node_controls::*;
 pub use node_recipe::*;
 pub use node_report::*;
 pub use service::*;
+pub use storage::*;
 
 pub const API_VERSION: &str = "lattice.dev/v1alpha1";
 
@@ -41,5 +43,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         LatticeService::crd(),
         NodeRecipe::crd(),
         NodeReport::crd(),
+        ProjectStorage::crd(),
+        StorageAttachment::crd(),
     ]
 }

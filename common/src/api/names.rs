@@ -45,3 +45,12 @@ pub const MODELS_KEY: &str = "models.json";
 pub const MODEL_LABEL_PREFIX: &str = "model.lattice.dev/";
 /// On pods: the versions that they mount, separated by commas.
 pub const MODELS_ANNOTATION: &str = "lattice.dev/models";
+
+/// On a ProjectStorage's claim and holder pods: its name.
+pub const STORAGE_LABEL: &str = "lattice.dev/storage";
+/// On ProjectStorages and granted StorageAttachments, until nothing is mounted.
+pub const STORAGE_FINALIZER: &str = "lattice.dev/unmount";
+/// On a holder pod and on a plan of mounts: the node that it is for.
+pub const NODE_ANNOTATION: &str = "lattice.dev/node";
+/// On pods: the UID of their job or service.
+pub const WORKLOAD_ANNOTATION: &str = "lattice.dev/workload-uid";

@@ -9,6 +9,19 @@ pub(super) fn service_name() -> Rule {
         .message("metadata.name must be a Service's name: at most 63 lower-case letters, digits and dashes, starting with a letter")
 }
 
+/// It leaves room for a prefix in a volume's name.
+pub(super) fn storage_name() -> Rule {
+    Rule::new("self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,48}[a-z0-9])?$')")
+        .message("metadata.name must be at most 50 lower-case letters, digits and dashes")
+}
+
+/// Comparing optionals would be shorter, but the API server takes its cost to be unbounded.
+pub(super) fn unchanged(field: &str) -> String {
+    format!(
+        "(has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field}))"
+    )
+}
+
 fn add(schema: &mut Schema, rules: impl IntoIterator<Item = Value>) {
     let earlier =
         schema.remove("x-kubernetes-validations").and_then(|found| found.as_array().cloned());
@@ -26,6 +39,7 @@ pub(super) fn pod_rules(schema: &mut Schema) {
                "message": "a container's name is at most 63 lower-case letters, digits and dashes"}),
             json!({"rule": "!has(self.gpu) || (has(self.gpu.container) ? self.gpu.container in self.containers : size(self.containers) == 1)",
                "fieldPath": ".gpu.container", "message": "name the container that gets the GPUs"}),
+            json!({"rule": unchanged("owner"), "fieldPath": ".owner", "message": "the owner cannot change"}),
         ],
     );
 }

@@ -45,6 +45,14 @@ pub struct LatticeServiceSpec {
     /// What it listens on. Absent: the ports that its containers declare.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service: Option<Listening>,
+    /// Project storage that it has from its start. A pod's own disk is scratch.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["storage"]))]
+    pub attachments: Vec<super::Attach>,
+    /// The user who, besides project admins, may attach and detach storage. Absent: whoever may update it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    pub owner: Option<String>,
     /// Whether traffic is encrypted by the mesh. Absent: where the cluster has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mesh: Option<bool>,

@@ -30,6 +30,9 @@ pub struct ListedModel {
     pub secret: Option<String>,
     /// Changes with the Secret, so that a refused fetch is tried again at once.
     pub secret_version: Option<String>,
+    /// Those that may mount it. Empty: all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<String>,
 }
 
 impl ModelList {
@@ -39,6 +42,9 @@ impl ModelList {
 }
 
 impl ListedModel {
+    pub fn is_open_to(&self, namespace: &str) -> bool {
+        self.namespaces.is_empty() || self.namespaces.iter().any(|open| open == namespace)
+    }
     /// Whether a node that lacks it should get it.
     pub fn is_needed(&self) -> bool {
         self.current || self.awaited

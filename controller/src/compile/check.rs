@@ -114,6 +114,20 @@ pub(super) fn workload(workload: &Workload<'_>, platform: &Platform) -> Checked 
         "spec.terminationGracePeriodSeconds",
         "must be at most 3600",
     )?;
+    for (index, attach) in workload.attachments.iter().enumerate() {
+        let path = format!("spec.attachments[{index}].storage");
+        require(
+            is_dns_label(&attach.storage) && attach.storage.len() <= 50,
+            &path,
+            "is not a storage's name",
+        )?;
+        require(
+            workload.attachments[..index].iter().all(|other| other.storage != attach.storage),
+            &path,
+            "is given twice",
+        )?;
+    }
+    platform.attached(workload)?;
     super::models::check(workload, platform)
 }
 

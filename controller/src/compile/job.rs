@@ -1,7 +1,7 @@
 //! A LatticeJob: the objects that last as long as it does, and the Job of each attempt.
 
 use lattice_common::{
-    api::{JobVolume, LatticeJob, LatticeJobSpec, names},
+    api::{JobVolume, LatticeJob, LatticeJobSpec, MOUNT_ROOT, names},
     document::FieldError,
     duration,
 };
@@ -85,6 +85,11 @@ fn check_volumes(spec: &LatticeJobSpec, platform: &Platform) -> Checked {
         let mount = volume.mount_path.trim_end_matches('/');
         require(mount.starts_with('/'), &path("mountPath"), "must be an absolute path below /")?;
         require(!taken.contains(&mount), &path("mountPath"), "another volume is mounted there")?;
+        require(
+            !std::path::Path::new(mount).starts_with(MOUNT_ROOT),
+            &path("mountPath"),
+            "is where project storage appears",
+        )?;
         taken.push(mount);
         let backend = platform
             .spec

@@ -8,15 +8,17 @@ mod check;
 pub mod gpu;
 pub mod job;
 mod models;
+pub(crate) mod mounts;
 mod network;
 mod platform;
 mod pod;
 pub mod service;
 mod workload;
 
+pub use mounts::{Attached, Attachments};
 pub use network::{Peers, callers, closed_dependencies};
 pub use platform::{Found, Platform};
-pub use pod::{GATE_CONTAINER, Placement};
+pub use pod::{GATE_CONTAINER, Placement, unprivileged};
 use serde_json::Value;
 pub use workload::{Workload, WorkloadId, WorkloadKind};
 

@@ -3,12 +3,14 @@
 use lattice_common::{
     api::{ModelCache, names},
     model::snapshot_path,
+    mounts::attribute,
 };
 use serde_json::{Value, json};
 
 use super::{
     Platform, Workload,
     check::{Checked, require},
+    mounts::from_driver,
 };
 
 pub(super) const MODELS_PATH: &str = "/models";
@@ -42,6 +44,17 @@ pub(super) fn check(workload: &Workload<'_>, platform: &Platform) -> Checked {
         "spec.models",
         "the cluster has no model cache; set gpu.modelCache in the LatticeCluster",
     )?;
+    for model in
+        cache.iter().flat_map(|cache| &cache.models).filter(|model| !model.namespaces.is_empty())
+    {
+        let is_barred = !model.namespaces.contains(&workload.id.namespace)
+            && workload.needed_models(cache).any(|name| name == model.name);
+        require(
+            !is_barred,
+            "spec.models",
+            format_args!("model {} is not open to namespace {}", model.name, workload.id.namespace),
+        )?;
+    }
     let Some(unpinned) = &platform.unpinned_models else { return Ok(()) };
     for name in
         workload.needed_models(cache).filter(|name| !platform.backends.models.contains_key(*name))
@@ -68,27 +81,34 @@ pub(super) fn check(workload: &Workload<'_>, platform: &Platform) -> Checked {
 /// with the next revision. A workload that needs no model in particular sees the whole cache.
 pub(super) fn volumes(workload: &Workload<'_>, platform: &Platform) -> Vec<(Value, Value)> {
     let Some(cache) = &platform.spec.gpu.model_cache else { return Vec::new() };
-    let volume = |name: &str, path: String, kind: &str, at: String| {
-        (
-            json!({"name": name, "hostPath": {"path": path, "type": kind}}),
-            json!({"name": name, "mountPath": at, "readOnly": true}),
-        )
+    let volume = |name: &str, attributes: Value, host_path: Value, at: String| {
+        let source = if platform.has_driver() {
+            from_driver(name, &attributes)
+        } else {
+            json!({"name": name, "hostPath": host_path})
+        };
+        (source, json!({"name": name, "mountPath": at, "readOnly": true}))
     };
     let pinned = |(name, version): (&String, &String)| {
+        let path = format!("{}/{}", cache.path.trim_end_matches('/'), snapshot_path(version));
+        let attributes = json!({attribute::KIND: "model", attribute::VERSION: version});
         volume(
             &format!("model-{version}"),
-            format!("{}/{}", cache.path.trim_end_matches('/'), snapshot_path(version)),
-            "Directory",
+            attributes,
+            json!({"path": path, "type": "Directory"}),
             format!("{MODELS_PATH}/{name}"),
         )
     };
+    // A hostPath cannot leave out the models of other namespaces.
+    let would_leak =
+        !platform.has_driver() && cache.models.iter().any(|model| !model.namespaces.is_empty());
     match &platform.backends.models {
         models if !models.is_empty() => models.iter().map(pinned).collect(),
-        _ if workload.gpu.is_none() && workload.models.is_empty() => Vec::new(),
+        _ if would_leak || (workload.gpu.is_none() && workload.models.is_empty()) => Vec::new(),
         _ => vec![volume(
             "model-cache",
-            cache.path.clone(),
-            "DirectoryOrCreate",
+            json!({attribute::KIND: "models"}),
+            json!({"path": cache.path, "type": "DirectoryOrCreate"}),
             MODELS_PATH.to_owned(),
         )],
     }

@@ -3,8 +3,8 @@
 use super::Workload;
 use lattice_common::{
     api::{
-        Backends, LatticeClusterSpec, LatticeJob, LatticeService, Mesh, ModelCache, PolicyEngine,
-        Scheduler, SharingMode, names,
+        Backends, LatticeClusterSpec, LatticeJob, LatticeService, Mesh, ModelCache, Mounts,
+        PolicyEngine, Scheduler, SharingMode, names,
     },
     document::FieldError,
 };
@@ -23,6 +23,7 @@ impl Found {
             scheduler: Scheduler::Volcano,
             network_policy: PolicyEngine::Cilium,
             mesh: Mesh::Istio,
+            mounts: Mounts::Csi,
             ..Backends::default()
         };
         Self { backends, pod_monitors: true }
@@ -37,6 +38,8 @@ pub struct Platform {
     pub label_key: String,
     /// Listed models that have no version yet, and why. Absent offline, where none has one.
     pub unpinned_models: Option<std::collections::BTreeMap<String, String>>,
+    /// Absent offline. It is shared, since each workload gets its own copy of the rest.
+    pub attachments: Option<std::sync::Arc<super::Attachments>>,
     /// Whether a ztunnel runs now, whatever a workload started with.
     mesh_runs: bool,
 }
@@ -63,6 +66,10 @@ impl Platform {
             } else {
                 Mesh::None
             },
+            mounts: match (wanted.mounts, there.mounts) {
+                (Mounts::Csi, _) | (Mounts::Auto, Mounts::Csi) => Mounts::Csi,
+                _ => Mounts::HostPath,
+            },
             ..there
         };
         Self {
@@ -72,6 +79,7 @@ impl Platform {
             pod_monitors: found.pod_monitors,
             label_key: label_key.to_owned(),
             unpinned_models: None,
+            attachments: None,
         }
     }
 
@@ -123,6 +131,9 @@ impl Platform {
         }
         if asked.network_policy != PolicyEngine::Auto {
             kept.backends.network_policy = self.backends.network_policy;
+        }
+        if asked.mounts != Mounts::Auto {
+            kept.backends.mounts = self.backends.mounts;
         }
         let must_encrypt = mesh == Some(true)
             || asked.mesh == Mesh::Istio

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, Toleration};
 use lattice_common::{
-    api::{ContainerSpec, Gate},
+    api::{ContainerSpec, Gate, names},
+    mounts::attribute,
     text::hex,
 };
 use serde_json::{Value, json};
@@ -13,7 +14,7 @@ use sha2::{Digest, Sha256};
 use super::{
     Platform, Workload,
     gpu::{GpuRequest, Grant, requirement, split_product_labels},
-    models, non_empty,
+    models, mounts, non_empty,
 };
 use crate::fleet::devices;
 
@@ -92,12 +93,20 @@ impl Template<'_> {
     pub(super) fn build(mut self) -> Value {
         let (workload, settings) = (self.workload, &self.platform.spec);
         self.volumes.extend(
-            self.shared_memory().into_iter().chain(models::volumes(workload, self.platform)),
+            self.shared_memory()
+                .into_iter()
+                .chain(models::volumes(workload, self.platform))
+                .chain(mounts::volumes(workload, self.platform)),
         );
         let (models_key, models) = models::annotation(self.platform);
         let containers: Vec<_> =
             workload.containers.iter().map(|(name, spec)| self.container(name, spec)).collect();
-        let gate = settings.compliance.gate.as_ref().filter(|_| self.gpu.is_some()).map(gate);
+        let gate = settings
+            .compliance
+            .gate
+            .as_ref()
+            .filter(|_| self.gpu.is_some())
+            .map(|settings| gate(settings, self.platform));
         let volumes: Vec<_> = self
             .volumes
             .iter()
@@ -115,6 +124,7 @@ impl Template<'_> {
                 "kubectl.kubernetes.io/default-container": workload.main_container(),
                 "volcano.sh/vgpu-mode": is_hami.then_some("hami-core"),
                 models_key: models,
+                names::WORKLOAD_ANNOTATION: workload.uid,
             }},
             "spec": {
                 "serviceAccountName": workload.id.name,
@@ -123,7 +133,7 @@ impl Template<'_> {
                 "runtimeClassName": self.gpu.map(|_| &settings.gpu.runtime_class_name).filter(|name| !name.is_empty()),
                 "imagePullSecrets": non_empty(workload.pull_secrets),
                 "terminationGracePeriodSeconds": workload.grace_seconds,
-                "securityContext": main.and_then(|main| main.security_context.as_ref()?.run_as_group)
+                "securityContext": mounts::file_group(workload, self.platform, main.and_then(|main| main.security_context.as_ref()?.run_as_group))
                     .map(|group| json!({"fsGroup": group, "fsGroupChangePolicy": "OnRootMismatch"})),
                 "nodeSelector": (!workload.node_selector.is_empty()).then_some(workload.node_selector),
                 "affinity": self.affinity(),
@@ -265,8 +275,16 @@ fn gpu_settings(gpu: &GpuRequest) -> (Vec<(String, String)>, Vec<Value>) {
     (limits.into_iter().map(|(name, amount)| (name, amount.to_string())).collect(), env)
 }
 
+/// The security context of our own containers in users' namespaces, which passes Pod Security's `restricted`.
+pub fn unprivileged() -> Value {
+    json!({
+        "runAsNonRoot": true, "runAsUser": 65532, "readOnlyRootFilesystem": true, "allowPrivilegeEscalation": false,
+        "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
+    })
+}
+
 /// Its volume and its init container.
-fn gate(settings: &Gate) -> (Value, Value) {
+fn gate(settings: &Gate, platform: &Platform) -> (Value, Value) {
     let folder = format!(
         "{}/gate",
         settings.state_dir.as_deref().unwrap_or("/var/lib/lattice").trim_end_matches('/')
@@ -277,14 +295,15 @@ fn gate(settings: &Gate) -> (Value, Value) {
         "command": ["lattice-agent", "gate", "--timeout", settings.timeout.as_deref().unwrap_or("5m")],
         "env": [no_gpus()],
         "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": {"cpu": "200m", "memory": "64Mi"}},
-        "securityContext": {
-            "runAsNonRoot": true, "runAsUser": 65532, "readOnlyRootFilesystem": true, "allowPrivilegeEscalation": false,
-            "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": unprivileged(),
         "volumeMounts": [{"name": GATE_CONTAINER, "mountPath": "/run/lattice", "readOnly": true}],
     });
     (
-        json!({"name": GATE_CONTAINER, "hostPath": {"path": folder, "type": "DirectoryOrCreate"}}),
+        if platform.has_driver() {
+            mounts::from_driver(GATE_CONTAINER, &json!({attribute::KIND: "gate"}))
+        } else {
+            json!({"name": GATE_CONTAINER, "hostPath": {"path": folder, "type": "DirectoryOrCreate"}})
+        },
         container,
     )
 }

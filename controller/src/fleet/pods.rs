@@ -6,9 +6,12 @@ use kube::ResourceExt;
 use lattice_common::{api::names, text::shortened};
 
 use super::devices::{Amounts, amount};
+use crate::compile::{
+    GATE_CONTAINER,
+    mounts::{CLAIM_VOLUME_PREFIX, STORAGE_VOLUME},
+};
 
 const CARDS_ANNOTATION: &str = "volcano.sh/vgpu-ids-new";
-const GATE_CONTAINER: &str = crate::compile::GATE_CONTAINER;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum PodPhase {
@@ -35,6 +38,14 @@ pub struct PodFacts {
     /// For a pod of a LatticeJob: the UID of the Job that made it.
     pub attempt: Option<String>,
     pub service: Option<String>,
+    /// The UID of its job or service.
+    pub workload: Option<String>,
+    /// Whether it has our driver's storage folder.
+    pub attaches_live: bool,
+    /// The project storage that it mounts as plain claims.
+    pub plain_storage: Vec<String>,
+    /// For a holder: its storage and its node.
+    pub holds: Option<(String, String)>,
     pub node: Option<String>,
     pub phase: PodPhase,
     pub requests: Amounts,
@@ -84,7 +95,19 @@ impl From<&Pod> for PodFacts {
         let owner = pod.owner_references().iter().find(|owner| of_job && owner.kind == "Job");
         let service = pod.labels().get(names::SERVICE_LABEL).cloned();
         let deleting = pod.metadata.deletion_timestamp.as_ref().map(|time| time.0);
+        let holds = pod
+            .labels()
+            .get(names::STORAGE_LABEL)
+            .cloned()
+            .zip(pod.annotations().get(names::NODE_ANNOTATION).cloned());
+        let volumes = || spec.volumes.iter().flatten().map(|volume| volume.name.as_str());
         Self {
+            workload: pod.annotations().get(names::WORKLOAD_ANNOTATION).cloned(),
+            attaches_live: volumes().any(|name| name == STORAGE_VOLUME),
+            plain_storage: volumes()
+                .filter_map(|name| name.strip_prefix(CLAIM_VOLUME_PREFIX))
+                .map(str::to_owned)
+                .collect(),
             namespace: pod.namespace().unwrap_or_default(),
             name: pod.name_any(),
             uid: pod.uid().unwrap_or_default(),
@@ -106,13 +129,14 @@ impl From<&Pod> for PodFacts {
             interrupted: deleting.is_some()
                 && matches!(phase, PodPhase::Pending | PodPhase::Running),
             disruption: of_job.then(|| disruption(status)).flatten(),
-            trouble: (of_job || service.is_some())
+            trouble: (of_job || service.is_some() || holds.is_some())
                 .then(|| trouble(status))
                 .flatten()
                 .map(|text| shortened(&text, 400)),
             service,
             phase,
             deleting,
+            holds,
         }
     }
 }

@@ -560,6 +560,11 @@ spec:
                               maxLength: 200
                               pattern: ^[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*$
                               type: string
+                            namespaces:
+                              description: "The namespaces that may use it. Absent: all."
+                              items:
+                                type: string
+                              type: array
                             revision:
                               description: "A branch, tag or commit, which is pinned once. Absent: main. For s3, change it to take up new files."
                               nullable: true
@@ -647,6 +652,7 @@ spec:
               integrations:
                 default:
                   mesh: auto
+                  mounts: auto
                   networkPolicy: auto
                   scheduler: auto
                 description: "`auto` takes an add-on where it is installed."
@@ -657,6 +663,14 @@ spec:
                     - auto
                     - istio
                     - none
+                    type: string
+                  mounts:
+                    default: auto
+                    description: How pods get models, the gate's verdict and project storage.
+                    enum:
+                    - auto
+                    - csi
+                    - hostPath
                     type: string
                   networkPolicy:
                     default: auto
@@ -746,13 +760,15 @@ spec:
                           type: string
                         supportsConcurrentMounts:
                           default: false
+                          description: Several nodes may mount one volume at once.
                           type: boolean
                         supportsMultiAttach:
                           default: false
+                          description: Several workloads may have one storage attached.
                           type: boolean
                         supportsSharedRw:
                           default: false
-                          description: When false, a job with several workers cannot have a new volume of this class.
+                          description: Several workloads or workers may write to one volume.
                           type: boolean
                       required:
                       - name
@@ -806,6 +822,13 @@ spec:
                       type: string
                     description: The version of each model, by ORG/NAME. A version starts with its commit.
                     type: object
+                  mounts:
+                    default: auto
+                    enum:
+                    - auto
+                    - csi
+                    - hostPath
+                    type: string
                   mpsReplicas:
                     description: The fewest MPS replicas that a GPU is split into.
                     format: uint32
@@ -968,6 +991,27 @@ spec:
               Work that runs to its end. All its workers start together, on proven nodes, or
               none does.
             properties:
+              attachments:
+                description: Project storage that it has from its start. A pod's own disk is scratch.
+                items:
+                  description: Storage that a job or a service has from its start.
+                  properties:
+                    readOnly:
+                      default: false
+                      type: boolean
+                    storage:
+                      description: A ProjectStorage of this namespace. It appears at /mnt/gpuaas/STORAGE.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                      type: string
+                  required:
+                  - storage
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - storage
+                x-kubernetes-list-type: map
               automountServiceAccountToken:
                 description: >-
                   Gives workers the token of the job's own ServiceAccount, which has no rights
@@ -1856,6 +1900,11 @@ spec:
                 description: Labels that its nodes must have.
                 maxProperties: 32
                 type: object
+              owner:
+                description: "The user who, besides project admins, may attach and detach storage. Absent: whoever may update it."
+                maxLength: 512
+                nullable: true
+                type: string
               preemptible:
                 default: false
                 description: Whether it may be stopped and queued again to make room.
@@ -2070,6 +2119,9 @@ spec:
             - fieldPath: .gpu.container
               message: name the container that gets the GPUs
               rule: "!has(self.gpu) || (has(self.gpu.container) ? self.gpu.container in self.containers : size(self.containers) == 1)"
+            - fieldPath: .owner
+              message: the owner cannot change
+              rule: "(has(self.owner) ? has(oldSelf.owner) && self.owner == oldSelf.owner : !has(oldSelf.owner))"
           status:
             nullable: true
             properties:
@@ -2185,6 +2237,13 @@ spec:
                       type: string
                     description: The version of each model, by ORG/NAME. A version starts with its commit.
                     type: object
+                  mounts:
+                    default: auto
+                    enum:
+                    - auto
+                    - csi
+                    - hostPath
+                    type: string
                   mpsReplicas:
                     description: The fewest MPS replicas that a GPU is split into.
                     format: uint32
@@ -2431,6 +2490,27 @@ spec:
                     rule: has(self.__namespace__) != has(self.cidr)
                 maxItems: 64
                 type: array
+              attachments:
+                description: Project storage that it has from its start. A pod's own disk is scratch.
+                items:
+                  description: Storage that a job or a service has from its start.
+                  properties:
+                    readOnly:
+                      default: false
+                      type: boolean
+                    storage:
+                      description: A ProjectStorage of this namespace. It appears at /mnt/gpuaas/STORAGE.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                      type: string
+                  required:
+                  - storage
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - storage
+                x-kubernetes-list-type: map
               containers:
                 additionalProperties:
                   properties:
@@ -3296,6 +3376,11 @@ spec:
                   type: string
                 description: Labels that its nodes must have.
                 type: object
+              owner:
+                description: "The user who, besides project admins, may attach and detach storage. Absent: whoever may update it."
+                maxLength: 512
+                nullable: true
+                type: string
               replicas:
                 default:
                   min: 1
@@ -3508,6 +3593,9 @@ spec:
             - fieldPath: .gpu.container
               message: name the container that gets the GPUs
               rule: "!has(self.gpu) || (has(self.gpu.container) ? self.gpu.container in self.containers : size(self.containers) == 1)"
+            - fieldPath: .owner
+              message: the owner cannot change
+              rule: "(has(self.owner) ? has(oldSelf.owner) && self.owner == oldSelf.owner : !has(oldSelf.owner))"
           status:
             nullable: true
             properties:
@@ -3541,6 +3629,13 @@ spec:
                       type: string
                     description: The version of each model, by ORG/NAME. A version starts with its commit.
                     type: object
+                  mounts:
+                    default: auto
+                    enum:
+                    - auto
+                    - csi
+                    - hostPath
+                    type: string
                   mpsReplicas:
                     description: The fewest MPS replicas that a GPU is split into.
                     format: uint32
@@ -4217,6 +4312,38 @@ spec:
                   type: object
                 nullable: true
                 type: array
+              mounts:
+                description: Written by the node's CSI driver, once it has had storage to mount.
+                nullable: true
+                properties:
+                  binds:
+                    default: []
+                    items:
+                      properties:
+                        mounted:
+                          default: false
+                          type: boolean
+                        namespace:
+                          default: ""
+                          type: string
+                        pod:
+                          default: ""
+                          description: Its UID.
+                          type: string
+                        problem:
+                          default: ""
+                          description: Why it is not as planned. Empty if it is.
+                          type: string
+                        storage:
+                          default: ""
+                          type: string
+                      type: object
+                    type: array
+                  revision:
+                    default: ""
+                    description: Of the plan that it last carried out.
+                    type: string
+                type: object
               readings:
                 default: {}
                 description: The readings that recipes name, and those that nodes of a pool are compared by.
@@ -4273,6 +4400,251 @@ spec:
                 type: string
             type: object
         title: NodeReport
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: projectstorages.lattice.dev
+spec:
+  group: lattice.dev
+  names:
+    categories:
+    - lattice
+    kind: ProjectStorage
+    plural: projectstorages
+    singular: projectstorage
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.backend
+      name: Backend
+      type: string
+    - jsonPath: .status.capacity
+      name: Capacity
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A namespace's durable filesystem. Only deleting this resource deletes its data.
+        properties:
+          spec:
+            properties:
+              backend:
+                description: >-
+                  One of the LatticeCluster's storage.backends. For an existing claim, its
+                  storage class decides.
+                maxLength: 253
+                nullable: true
+                type: string
+              claimName:
+                description: An existing PersistentVolumeClaim, which is never resized or deleted.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
+              makeWritable:
+                description: >-
+                  Let any user of a pod write to an existing claim's top folder. New storage
+                  always allows that.
+                type: boolean
+              size:
+                description: Raise it to grow the volume.
+                maxLength: 32
+                minimum: 0.0
+                nullable: true
+                pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                x-kubernetes-int-or-string: true
+            type: object
+            x-kubernetes-validations:
+            - message: give backend and size for new storage, or claimName for an existing claim
+              rule: "has(self.claimName) ? !has(self.size) : has(self.backend) && has(self.size)"
+            - message: backend and claimName cannot change
+              rule: "(has(self.claimName) ? has(oldSelf.claimName) && self.claimName == oldSelf.claimName : !has(oldSelf.claimName)) && (has(self.backend) ? has(oldSelf.backend) && self.backend == oldSelf.backend : !has(oldSelf.backend))"
+            - message: storage can grow, but not shrink
+              rule: "!has(self.size) || !has(oldSelf.size) || !quantity(string(self.size)).isLessThan(quantity(string(oldSelf.size)))"
+          status:
+            nullable: true
+            properties:
+              backend:
+                nullable: true
+                type: string
+              capabilities:
+                default:
+                  supportsConcurrentMounts: false
+                  supportsMultiAttach: false
+                  supportsSharedRw: false
+                properties:
+                  maxRecommendedActiveAttachments:
+                    description: More attachments than this bring a warning.
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  supportsConcurrentMounts:
+                    default: false
+                    description: Several nodes may mount it at once.
+                    type: boolean
+                  supportsMultiAttach:
+                    default: false
+                    description: Several workloads may have it attached.
+                    type: boolean
+                  supportsSharedRw:
+                    default: false
+                    description: Several workloads or workers may write to it.
+                    type: boolean
+                type: object
+              capacity:
+                description: Absent until its claim is bound.
+                nullable: true
+                type: string
+              message:
+                type: string
+              phase:
+                default: Pending
+                enum:
+                - Ready
+                - Deleting
+                - Pending
+                type: string
+              usedBy:
+                description: The workloads that have it attached, as KIND/NAME.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: ProjectStorage
+        type: object
+        x-kubernetes-validations:
+        - message: metadata.name must be at most 50 lower-case letters, digits and dashes
+          rule: self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,48}[a-z0-9])?$')
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: storageattachments.lattice.dev
+spec:
+  group: lattice.dev
+  names:
+    categories:
+    - lattice
+    kind: StorageAttachment
+    plural: storageattachments
+    singular: storageattachment
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.storage
+      name: Storage
+      type: string
+    - jsonPath: .spec.target.name
+      name: Target
+      type: string
+    - jsonPath: .spec.readOnly
+      name: Read-only
+      type: boolean
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Mounts a ProjectStorage in a job or a service of the same namespace, at
+          /mnt/gpuaas/STORAGE. Delete it to detach.
+        properties:
+          spec:
+            properties:
+              owner:
+                description: >-
+                  Must be the target's owner, where it has one. Only that user and project admins
+                  may write it.
+                maxLength: 512
+                nullable: true
+                type: string
+              readOnly:
+                default: false
+                type: boolean
+              storage:
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                type: string
+              target:
+                properties:
+                  kind:
+                    enum:
+                    - LatticeJob
+                    - LatticeService
+                    type: string
+                  name:
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                    type: string
+                required:
+                - kind
+                - name
+                type: object
+            required:
+            - storage
+            - target
+            type: object
+            x-kubernetes-validations:
+            - message: an attachment cannot change; detach, and attach again
+              rule: self == oldSelf
+          status:
+            nullable: true
+            properties:
+              grant:
+                description: >-
+                  Stored before anything is mounted. From then on it counts against the backend's
+                  capabilities.
+                nullable: true
+                properties:
+                  targetUid:
+                    description: A later workload of the same name does not inherit it.
+                    type: string
+                required:
+                - targetUid
+                type: object
+              message:
+                type: string
+              mountPath:
+                default: ""
+                type: string
+              phase:
+                default: Pending
+                enum:
+                - Pending
+                - Attached
+                - Detaching
+                - Refused
+                type: string
+            type: object
+        required:
+        - spec
+        title: StorageAttachment
         type: object
     served: true
     storage: true

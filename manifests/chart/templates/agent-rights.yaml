@@ -6,6 +6,7 @@ metadata: {name: lattice-agent}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch{{ if not .Values.observeOnly }}, patch{{ end }}]}
   - {apiGroups: [lattice.dev], resources: [noderecipes], verbs: [list, watch]}
+  - {apiGroups: [lattice.dev], resources: [storageattachments], verbs: [list]}
   - {apiGroups: [lattice.dev], resources: [nodereports], verbs: [get, list, watch, create, update]}
   - {apiGroups: [lattice.dev], resources: [nodereports/status], verbs: [update, patch]}
 ---

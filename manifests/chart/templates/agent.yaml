@@ -95,7 +95,40 @@ spec:
             {{- include "lattice.unprivileged" . | nindent 12 }}
           volumeMounts: [{name: models, mountPath: /models}]
         {{- end }}
+      {{- if .Values.csi.enabled }}
+        - name: csi
+          {{- include "lattice.container" . | nindent 10 }}
+          command:
+            - lattice-agent
+            - csi
+            - --node-name=$(NODE_NAME)
+            - --kubelet-dir={{ .Values.csi.kubeletDir }}
+            - --models-dir=/models
+            - --state-dir=/state
+            - --host-root=/host
+            {{- include "lattice.arguments" . | nindent 12 }}
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+          resources: {{ toJson .Values.csi.resources }}
+          # For mounts that the host and other pods see.
+          securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
+          volumeMounts:
+            - {name: pods, mountPath: {{ .Values.csi.kubeletDir }}/pods, mountPropagation: Bidirectional}
+            - {name: registry, mountPath: {{ .Values.csi.kubeletDir }}/plugins_registry}
+            - {name: host-volumes, mountPath: /host, mountPropagation: HostToContainer}
+            - {name: state, mountPath: /state, readOnly: true}
+            {{- if .Values.modelCache.enabled }}
+            - {name: models, mountPath: /models, readOnly: true}
+            {{- end }}
+        {{- end }}
       volumes:
+        {{- if .Values.csi.enabled }}
+        - {name: pods, hostPath: {path: {{ .Values.csi.kubeletDir }}/pods, type: Directory}}
+        - {name: registry, hostPath: {path: {{ .Values.csi.kubeletDir }}/plugins_registry, type: Directory}}
+        # For hostPath PersistentVolumes, which the kubelet does not mount.
+        - {name: host-volumes, hostPath: {path: /, type: Directory}}
+        {{- end }}
         - {name: host, hostPath: {path: {{ .Values.agent.hostRoot | quote }}, type: Directory}}
         - {name: state, hostPath: {path: {{ .Values.agent.stateDir | quote }}, type: DirectoryOrCreate}}
         {{- if .Values.modelCache.enabled }}

@@ -10,16 +10,21 @@ rules:
   - apiGroups: [lattice.dev]
     resources: [driftwatches/status, latticeclusters/status, latticejobs/status, latticeservices/status, noderecipes/status]
     verbs: [update]
+  - {apiGroups: [lattice.dev], resources: [projectstorages], verbs: [list, watch, patch]}
+  - {apiGroups: [lattice.dev], resources: [storageattachments], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [lattice.dev], resources: [projectstorages/status, storageattachments/status], verbs: [update]}
 
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch{{ if not .Values.observeOnly }}, patch{{ end }}]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
-  - {apiGroups: [""], resources: [events, persistentvolumeclaims], verbs: [list, watch, create]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, delete]}
+  - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices], verbs: [list, watch]}
 
   # To find add-ons.
-  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [list, watch]}
   - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
   - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [list]}
@@ -58,6 +63,7 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, DELETE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE, DELETE], resources: [persistentvolumeclaims]}
       {{- range $group, $resources := $children }}
       - {apiGroups: [{{ quote $group }}], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [{{ $resources }}]}
       {{- end }}
@@ -70,5 +76,6 @@ spec:
       message: Lattice runs no workload in a system namespace
     - expression: >-
         variables.metadata.?ownerReferences.orValue([]).exists(owner, owner.apiVersion.startsWith('lattice.dev/')) ||
-        (request.resource.resource == 'pods' && request.operation == 'DELETE' && variables.metadata.?labels[?'lattice.dev/job'].hasValue())
+        (request.resource.resource == 'pods' && request.operation == 'DELETE' && variables.metadata.?labels[?'lattice.dev/job'].hasValue()) ||
+        (request.resource.resource == 'persistentvolumeclaims' && variables.metadata.?labels[?'lattice.dev/storage'].hasValue())
       message: the controller touches only what a Lattice resource owns

@@ -30,6 +30,7 @@ spec:
             {{- /* YAML reads a bare `off` as false. */}}
             - --admission={{ .Values.controller.admission | default "off" }}
             - --metrics-port=9411
+            - --agent-image={{ include "lattice.image" . }}
             {{- include "lattice.arguments" . | nindent 12 }}
             {{- include "lattice.labelArguments" . | nindent 12 }}
           args: {{ toJson .Values.controller.extraArgs }}

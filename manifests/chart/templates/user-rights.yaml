@@ -1,4 +1,4 @@
-{{- $namespaced := "latticejobs, latticeservices" -}}
+{{- $namespaced := "latticejobs, latticeservices, projectstorages, storageattachments" -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -13,6 +13,14 @@ metadata:
   name: lattice-edit
   labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true", rbac.authorization.k8s.io/aggregate-to-admin: "true"}
 rules: [{apiGroups: [lattice.dev], resources: [{{ $namespaced }}], verbs: [get, list, watch, create, update, patch, delete, deletecollection]}]
+---
+# A project admin may attach and detach storage whoever owns the workload.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: lattice-admin
+  labels: {rbac.authorization.k8s.io/aggregate-to-admin: "true"}
+rules: [{apiGroups: [lattice.dev], resources: [latticejobs, latticeservices], verbs: [manage]}]
 ---
 # For `lattice get nodes`, `get gpus`, `get models` and `diff`. Bind it cluster-wide.
 apiVersion: rbac.authorization.k8s.io/v1

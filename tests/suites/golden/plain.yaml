@@ -195,6 +195,10 @@ spec:
           readOnly: true
         - mountPath: /dev/shm
           name: shm
+        - mountPath: /mnt/gpuaas
+          mountPropagation: HostToContainer
+          name: gpuaas
+          readOnly: true
       enableServiceLinks: false
       restartPolicy: Never
       runtimeClassName: nvidia
@@ -216,6 +220,13 @@ spec:
           medium: Memory
           sizeLimit: 256Gi
         name: shm
+      - csi:
+          driver: csi.lattice.dev
+          readOnly: true
+          volumeAttributes:
+            kind: storage
+            workload: LatticeJob/pretrain
+        name: gpuaas
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -368,6 +379,10 @@ spec:
         volumeMounts:
         - mountPath: /dev/shm
           name: shm
+        - mountPath: /mnt/gpuaas
+          mountPropagation: HostToContainer
+          name: gpuaas
+          readOnly: true
       enableServiceLinks: false
       runtimeClassName: nvidia
       serviceAccountName: judge
@@ -380,6 +395,13 @@ spec:
           medium: Memory
           sizeLimit: 8Gi
         name: shm
+      - csi:
+          driver: csi.lattice.dev
+          readOnly: true
+          volumeAttributes:
+            kind: storage
+            workload: LatticeService/judge
+        name: gpuaas
 ---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler

@@ -222,6 +222,10 @@ spec:
           - mountPath: /models
             name: model-cache
             readOnly: true
+          - mountPath: /mnt/gpuaas
+            mountPropagation: HostToContainer
+            name: gpuaas
+            readOnly: true
         enableServiceLinks: false
         restartPolicy: Never
         runtimeClassName: nvidia
@@ -242,10 +246,19 @@ spec:
             medium: Memory
             sizeLimit: 256Gi
           name: shm
-        - hostPath:
-            path: /var/lattice/models
-            type: DirectoryOrCreate
+        - csi:
+            driver: csi.lattice.dev
+            readOnly: true
+            volumeAttributes:
+              kind: models
           name: model-cache
+        - csi:
+            driver: csi.lattice.dev
+            readOnly: true
+            volumeAttributes:
+              kind: storage
+              workload: LatticeJob/pretrain
+          name: gpuaas
 ---
 apiVersion: cilium.io/v2
 kind: CiliumNetworkPolicy
@@ -440,6 +453,10 @@ spec:
         - mountPath: /models
           name: model-cache
           readOnly: true
+        - mountPath: /mnt/gpuaas
+          mountPropagation: HostToContainer
+          name: gpuaas
+          readOnly: true
       enableServiceLinks: false
       runtimeClassName: nvidia
       schedulerName: volcano
@@ -453,10 +470,19 @@ spec:
           medium: Memory
           sizeLimit: 8Gi
         name: shm
-      - hostPath:
-          path: /var/lattice/models
-          type: DirectoryOrCreate
+      - csi:
+          driver: csi.lattice.dev
+          readOnly: true
+          volumeAttributes:
+            kind: models
         name: model-cache
+      - csi:
+          driver: csi.lattice.dev
+          readOnly: true
+          volumeAttributes:
+            kind: storage
+            workload: LatticeService/judge
+        name: gpuaas
 ---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler

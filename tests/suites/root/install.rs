@@ -3,7 +3,7 @@
 use lattice_lab::{Cluster, GOOD_DRIVER, Hub, OLD_DRIVER, SimulatedHost, until};
 use serde_json::{Value, json};
 
-use super::real_node::{ADDRESS, BUSYBOX, IMAGE, install, on_real_node, shell};
+use super::real_node::{ADDRESS, BUSYBOX, IMAGE, install, kill_container, on_real_node, shell};
 use crate::support::{assert_mentions, resource, submit, text};
 
 const LABEL: &str = "/metadata/labels/aicr.nvidia.com~1recipe-compliant";
@@ -61,20 +61,14 @@ fn inside(cluster: &Cluster, host: &SimulatedHost) {
 
     let lease = cluster.get("lattice-system/leases/lattice-controller.leader");
     let leader = text(&lease["spec"]["holderIdentity"]).split('_').next().unwrap();
-    let status = &cluster.get(&format!("lattice-system/pods/{leader}"))["status"];
-    let container =
-        text(&status["containerStatuses"][0]["containerID"]).trim_start_matches("containerd://");
-    lattice_lab::run(
-        std::process::Command::new("ctr")
-            .args(["-n", "k8s.io", "tasks", "kill", "-s", "KILL", container]),
-    )
-    .success();
+    kill_container(&cluster.get(&format!("lattice-system/pods/{leader}")), "controller");
     cluster.await_object(
         "lattice-system/leases/lattice-controller.leader",
         "a new leader",
         |now| now["spec"]["holderIdentity"] != lease["spec"]["holderIdentity"],
     );
 
+    assert_mentions(cluster.lattice("uninstall").stderr, &["default/first-0", "--force"]);
     install(cluster, host, &spec, "--set logLevel=debug");
     assert_mentions(
         cluster.kubectl("-n lattice-system logs daemonset/lattice-agent", "").success(),

@@ -2,5 +2,6 @@
 
 mod install;
 mod real_node;
+mod storage;
 mod systemd;
 mod workloads;

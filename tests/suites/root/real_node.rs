@@ -116,6 +116,18 @@ pub(super) fn install(cluster: &Cluster, host: &SimulatedHost, spec: &str, flags
     assert!(installed.code == 0, "{}{}", installed.stderr, state());
 }
 
+/// With SIGKILL. The kubelet starts it again.
+pub(super) fn kill_container(pod: &serde_json::Value, name: &str) {
+    let status = pod["status"]["containerStatuses"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|status| status["name"] == name)
+        .unwrap();
+    let id = status["containerID"].as_str().unwrap().trim_start_matches("containerd://");
+    run(Command::new("ctr").args(["-n", "k8s.io", "tasks", "kill", "-s", "KILL", id])).success();
+}
+
 /// The spec of one container that runs a script.
 pub(super) fn shell(script: &str) -> String {
     format!(

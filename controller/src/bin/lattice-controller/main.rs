@@ -15,6 +15,7 @@ mod nodes;
 mod platform;
 mod recipes;
 mod services;
+mod storage;
 mod term;
 mod world;
 
@@ -64,6 +65,9 @@ struct Options {
     /// Change no Node label
     #[arg(long)]
     observe_only: bool,
+    /// The agents' image, for the pods that hold project storage on a node
+    #[arg(long, default_value = concat!("localhost/lattice:", env!("CARGO_PKG_VERSION")), value_name = "IMAGE")]
+    agent_image: String,
     /// How long after a leader's last word another replica takes over
     #[arg(long, default_value = "10s", value_name = "DURATION", value_parser = duration::parse)]
     leader_timeout: Duration,

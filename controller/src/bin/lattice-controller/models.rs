@@ -129,6 +129,7 @@ impl Models {
                 awaited: false,
                 secret: spec.secret_ref.clone(),
                 secret_version: None,
+                namespaces: spec.namespaces.clone(),
             }));
         }
         let versions: BTreeMap<_, _> =
@@ -146,6 +147,10 @@ impl Models {
                 .map(|listed| ListedModel { current: false, ..listed.clone() }),
         );
         for listed in &mut models {
+            // A limit holds for earlier versions too.
+            if let Some(spec) = cache.models.iter().find(|spec| spec.name == listed.pin.name) {
+                listed.namespaces.clone_from(&spec.namespaces);
+            }
             listed.awaited = awaited.contains(&listed.pin.version());
             listed.secret_version = listed.secret.as_ref().and_then(|name| {
                 world.secrets.get(&context.options.namespace, name)?.resource_version()

@@ -4,12 +4,12 @@ use std::{collections::BTreeSet, rc::Rc};
 
 use kube::ResourceExt;
 use lattice_common::api::{
-    Backends, LatticeCluster, LatticeClusterSpec, Mesh, PolicyEngine, Scheduler, SharingMode,
-    set_condition,
+    Backends, LatticeCluster, LatticeClusterSpec, Mesh, Mounts, PolicyEngine, Scheduler,
+    SharingMode, set_condition,
 };
 use lattice_controller::{
     add_ons::{self, Sign},
-    compile::{Found, Peers, Platform, Workload},
+    compile::{Attachments, Found, Peers, Platform, Workload},
     fleet::devices,
 };
 
@@ -41,13 +41,19 @@ pub(crate) fn cluster_in_force(world: &World) -> Option<Rc<LatticeCluster>> {
 }
 
 impl Settings {
-    pub(crate) async fn pass(&mut self, context: &Context<'_>, models: &Catalogue) -> Rc<Scene> {
+    pub(crate) async fn pass(
+        &mut self,
+        context: &Context<'_>,
+        models: &Catalogue,
+        attachments: Attachments,
+    ) -> Rc<Scene> {
         let (world, in_force) = (context.world, cluster_in_force(context.world));
         let spec = in_force.as_ref().map(|cluster| cluster.spec.clone()).unwrap_or_default();
         let found = self.find(world, &spec);
         let mut platform = Platform::new(spec, found, &context.options.label_key);
         (platform.backends.models, platform.unpinned_models) =
             (models.versions.clone(), Some(models.unpinned.clone()));
+        platform.attachments = Some(attachments.into());
         for cluster in world.clusters.all() {
             report(context, &cluster, in_force.as_deref().unwrap_or(&cluster), &platform, models)
                 .await;
@@ -97,6 +103,11 @@ impl Settings {
                 Mesh::Istio
             } else {
                 Mesh::Auto
+            },
+            mounts: if world.csi_drivers.get("", lattice_common::mounts::DRIVER).is_some() {
+                Mounts::Csi
+            } else {
+                Mounts::Auto
             },
             ..offers.clone()
         };

@@ -9,7 +9,8 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     Options, children::Children, context::Context, drift::Drift, jobs::Jobs, metrics::Metrics,
-    nodes::Nodes, platform::Settings, recipes, services::Services, world::Watches,
+    models::Models, nodes::Nodes, platform::Settings, recipes::Recipes, services::Services,
+    storage::Storage, world::Watches,
 };
 
 /// Expiry, timeouts, schedules and retries are all noticed on this tick.
@@ -40,7 +41,8 @@ async fn from_scratch(
         (Nodes::default(), Settings::default(), Drift::default());
     let (mut jobs, mut services, children) =
         (Jobs::default(), Services::default(), Children::default());
-    let (mut recipes, mut models) = (recipes::Recipes::default(), crate::models::Models::default());
+    let (mut recipes, mut models, mut storage) =
+        (Recipes::default(), Models::default(), Storage::default());
     loop {
         watches.follow_add_ons(options.admission);
         let world = watches.world();
@@ -51,7 +53,8 @@ async fn from_scratch(
             let in_force = recipes.pass(context).await;
             let fleet = nodes.survey(context, &in_force);
             models.pass(context, &fleet).await;
-            let scene = settings.pass(context, &models.catalogue).await;
+            let attachments = storage.pass(context, &fleet).await;
+            let scene = settings.pass(context, &models.catalogue, attachments).await;
             jobs.pass(context, &fleet, &scene, &children).await?;
             services.pass(context, &scene, &children).await;
             nodes.pass(context, &fleet).await;

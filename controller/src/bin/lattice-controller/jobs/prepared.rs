@@ -2,9 +2,10 @@
 
 use std::{collections::HashMap, rc::Rc};
 
+use k8s_openapi::api::core::v1::NodeSelectorTerm;
 use lattice_controller::{
     admission::{Shape, Volume},
-    compile::{Platform, job},
+    compile::{Platform, Workload, gpu::requirement, job},
 };
 
 use super::Pass;
@@ -32,11 +33,9 @@ impl Cache {
         for entry in unfinished() {
             count += 1;
             let job = &entry.job;
-            let volumes = job
-                .spec
-                .storage
-                .as_ref()
-                .map_or(0, |_| world.claims.version() + world.volumes.version());
+            let has_volumes = job.spec.storage.is_some() || !job.spec.attachments.is_empty();
+            let volumes =
+                if has_volumes { world.claims.version() + world.volumes.version() } else { 0 };
             let as_of = (
                 job.metadata.generation,
                 job.status.as_ref().map_or(0, |status| status.attempts),
@@ -74,12 +73,22 @@ fn prepare(
 ) -> Result<Option<Rc<Shape>>, String> {
     let gpu = job::check(&entry.job, platform).map_err(|error| error.to_string())?;
     let mut volumes = Vec::new();
-    for (name, is_ours) in job::claim_names(&entry.job) {
+    let attached = platform.attached(&Workload::from(&entry.job)).unwrap_or_default();
+    for node in attached.iter().filter_map(|attached| attached.only_node.clone()) {
+        let term = NodeSelectorTerm {
+            match_fields: Some(vec![requirement("metadata.name", "In", [node])]),
+            match_expressions: None,
+        };
+        volumes.push(Volume { terms: vec![term], one_node: true });
+    }
+    for (name, is_ours) in job::claim_names(&entry.job)
+        .chain(attached.into_iter().map(|attached| (attached.claim, false)))
+    {
         match world.claims.get(entry.namespace(), &name) {
             Some(claim) => {
                 let terms = claim.volume.as_ref().and_then(|volume| world.volumes.get("", volume));
                 volumes.push(Volume {
-                    terms: terms.map(|terms| (*terms).clone()).unwrap_or_default(),
+                    terms: terms.map(|volume| volume.terms.clone()).unwrap_or_default(),
                     one_node: claim.one_node,
                 });
             }

@@ -6,7 +6,10 @@ use k8s_openapi::api::core::v1::{
     Event, Node, NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim,
 };
 use kube::{Resource, ResourceExt, api::DynamicObject};
-use lattice_common::api::{LatticeJob, names};
+use lattice_common::{
+    api::{LatticeJob, names},
+    quantity,
+};
 use serde_json::{Value, json};
 
 pub(super) fn trimmed<K: Resource>(mut object: K) -> K {
@@ -112,25 +115,53 @@ pub(crate) struct Claim {
     pub(crate) one_node: bool,
     /// The job that we made it for.
     pub(crate) made_for: Option<String>,
+    /// The ProjectStorage that we made it for.
+    pub(crate) storage: Option<String>,
     pub(crate) uid: String,
+    pub(crate) class: Option<String>,
+    /// Bytes.
+    pub(crate) requested: Option<i64>,
+    pub(crate) capacity: Option<String>,
+    pub(crate) is_deleting: bool,
 }
 
 impl Claim {
-    pub(super) fn new(claim: PersistentVolumeClaim) -> Self {
-        let (made_for, uid) =
-            (claim.labels().get(names::JOB_LABEL).cloned(), claim.uid().unwrap_or_default());
-        let spec = claim.spec.unwrap_or_default();
-        let one_node = !spec.access_modes.iter().flatten().any(|mode| mode.ends_with("Many"));
-        Self { volume: spec.volume_name, one_node, made_for, uid }
+    pub(super) fn new(
+        PersistentVolumeClaim { metadata, spec, status }: PersistentVolumeClaim,
+    ) -> Self {
+        let (spec, label) =
+            (spec.unwrap_or_default(), |key| metadata.labels.as_ref()?.get(key).cloned());
+        Self {
+            one_node: !spec.access_modes.iter().flatten().any(|mode| mode.ends_with("Many")),
+            volume: spec.volume_name,
+            made_for: label(names::JOB_LABEL),
+            storage: label(names::STORAGE_LABEL),
+            class: spec.storage_class_name,
+            requested: spec
+                .resources
+                .and_then(|resources| quantity::whole(&resources.requests?.get("storage")?.0).ok()),
+            capacity: status.and_then(|status| Some(status.capacity?.remove("storage")?.0)),
+            is_deleting: metadata.deletion_timestamp.is_some(),
+            uid: metadata.uid.unwrap_or_default(),
+        }
     }
 }
 
-pub(super) fn volume_terms(volume: PersistentVolume) -> Vec<NodeSelectorTerm> {
-    volume
-        .spec
-        .and_then(|spec| spec.node_affinity?.required)
-        .map(|required| required.node_selector_terms)
-        .unwrap_or_default()
+#[derive(Debug, PartialEq)]
+pub(crate) struct Volume {
+    pub(crate) terms: Vec<NodeSelectorTerm>,
+    pub(crate) host_path: Option<String>,
+}
+
+impl Volume {
+    pub(super) fn new(volume: PersistentVolume) -> Self {
+        let spec = volume.spec.unwrap_or_default();
+        let required = spec.node_affinity.and_then(|affinity| affinity.required);
+        Self {
+            terms: required.unwrap_or_default().node_selector_terms,
+            host_path: spec.host_path.map(|source| source.path),
+        }
+    }
 }
 
 /// A warning that explains why pods do not start, and the UID of the object that it is about.

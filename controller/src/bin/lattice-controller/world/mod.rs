@@ -9,17 +9,17 @@ use k8s_openapi::{
     api::{
         apps::v1::DaemonSet,
         coordination::v1::Lease,
-        core::v1::{
-            ConfigMap, Event, Node, NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim, Pod,
-        },
+        core::v1::{ConfigMap, Event, Node, PersistentVolume, PersistentVolumeClaim, Pod},
         resource::v1::{ResourceClaim, ResourceSlice},
+        storage::v1::CSIDriver,
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
 use kube::{api::DynamicObject, core::PartialObjectMeta};
 use lattice_common::api::{
-    DriftWatch, LatticeCluster, LatticeJob, LatticeService, NodeRecipe, NodeReport,
+    DriftWatch, LatticeCluster, LatticeJob, LatticeService, NodeRecipe, NodeReport, ProjectStorage,
+    StorageAttachment,
 };
 use lattice_controller::fleet::{
     Heartbeat,
@@ -49,7 +49,10 @@ pub(crate) struct World {
     pub(crate) secrets: Whole<k8s_openapi::api::core::v1::Secret>,
     pub(crate) pods: Store<Pod, PodFacts>,
     pub(crate) claims: Store<PersistentVolumeClaim, Claim>,
-    pub(crate) volumes: Store<PersistentVolume, Vec<NodeSelectorTerm>>,
+    pub(crate) volumes: Store<PersistentVolume, facts::Volume>,
+    pub(crate) storages: Whole<ProjectStorage>,
+    pub(crate) attachments: Whole<StorageAttachment>,
+    pub(crate) csi_drivers: Store<CSIDriver, ()>,
     pub(crate) warnings: Store<Event, Option<(String, String)>>,
     pub(crate) crds: Store<PartialObjectMeta<CustomResourceDefinition>, ()>,
     pub(crate) api_services: Store<PartialObjectMeta<APIService>, ()>,
@@ -87,7 +90,10 @@ impl World {
                 })
                 .mourning(|pod| pod.attempt.is_some()),
             claims: Store::new(Claim::new),
-            volumes: Store::new(facts::volume_terms),
+            volumes: Store::new(facts::Volume::new),
+            storages: Store::new(trimmed),
+            attachments: Store::new(trimmed),
+            csi_drivers: Store::new(drop),
             warnings: Store::new(facts::start_up_warning),
             crds: Store::new(drop),
             ztunnels: Store::new(|set| lattice_controller::add_ons::is_running_ztunnel(&set)),
@@ -127,6 +133,9 @@ impl World {
             + self.drift_watches.version();
         let of_devices = self.claims.version()
             + self.volumes.version()
+            + self.storages.version()
+            + self.attachments.version()
+            + self.csi_drivers.version()
             + self.dra_devices.version()
             + self.dra_claims.version();
         of_jobs
@@ -153,6 +162,9 @@ impl World {
             self.pods.awaited("Pods"),
             self.claims.awaited("PersistentVolumeClaims"),
             self.volumes.awaited("PersistentVolumes"),
+            self.storages.awaited("ProjectStorages"),
+            self.attachments.awaited("StorageAttachments"),
+            self.csi_drivers.awaited("CSIDrivers"),
             self.crds.awaited("CustomResourceDefinitions"),
             self.ztunnels.awaited("DaemonSets"),
         ];

@@ -65,6 +65,9 @@ impl Watches {
         all.everywhere(|world| &world.pods);
         all.everywhere(|world| &world.claims);
         all.everywhere(|world| &world.volumes);
+        all.everywhere(|world| &world.storages);
+        all.everywhere(|world| &world.attachments);
+        all.everywhere(|world| &world.csi_drivers);
         all.everywhere(|world| &world.ztunnels);
         all.follow(Api::all(client.clone()), Config::default(), Some, |world| &world.crds);
         all.follow(Api::all(client.clone()), Config::default(), Some, |world| &world.api_services);

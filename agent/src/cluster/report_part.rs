@@ -1,0 +1,62 @@
+//! Keeping one field of this node's report current, for the containers beside `node-validate`.
+
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams},
+    core::PartialObjectMeta,
+};
+use lattice_common::{
+    api::NodeReport,
+    cluster::{Retry, call},
+    daemon::Awaiting,
+};
+use serde::Serialize;
+use serde_json::json;
+use tokio::{sync::watch, time::timeout};
+
+use super::{mirror, named};
+
+pub(crate) async fn report_part<T, Shown: Serialize>(
+    client: &Client,
+    node: &str,
+    field: &str,
+    mut values: watch::Receiver<Option<T>>,
+    show: impl Fn(&T) -> Shown,
+    awaiting: &Awaiting,
+) {
+    let (sender, mut identity) = watch::channel(None);
+    // A report that was deleted and made again has lost our part.
+    mirror(Api::<PartialObjectMeta<NodeReport>>::all(client.clone()), named(node), move |found| {
+        let uid = found.ok().and_then(|reports| reports.values().next()?.metadata.uid.clone());
+        sender.send_if_modified(|known| {
+            uid.is_some() && std::mem::replace(known, uid.clone()) != uid
+        });
+    });
+    let (api, mut retry) = (Api::<NodeReport>::all(client.clone()), Retry::default());
+    let params =
+        PatchParams { field_manager: Some(format!("lattice-{field}")), ..PatchParams::default() };
+    loop {
+        let shown = values.borrow_and_update().as_ref().map(&show);
+        if let Some(shown) = shown {
+            if let Err(error) = call(api.patch_status(
+                node,
+                &params,
+                &Patch::Merge(json!({"status": {field: shown}})),
+            ))
+            .await
+            {
+                awaiting.send_replace(Some(format!(
+                    "this node's report, which node-validate creates: {error}"
+                )));
+                drop(timeout(retry.wait(), identity.changed()).await);
+                continue;
+            }
+            retry = Retry::default();
+            awaiting.send_replace(None);
+        }
+        tokio::select! {
+            _ = values.changed() => {}
+            _ = identity.changed() => {}
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Project storage in a pod: through the agent's CSI driver, or else as plain claims.
+
+use std::collections::BTreeMap;
+
+use lattice_common::{
+    api::{MOUNT_ROOT, Mounts},
+    document::FieldError,
+    mounts::{DRIVER, attribute},
+};
+use serde_json::{Value, json};
+
+use super::{Platform, Workload, WorkloadId};
+
+/// Followed by a storage's name, it names a plain claim's volume.
+pub(crate) const CLAIM_VOLUME_PREFIX: &str = "gpuaas-";
+pub(crate) const STORAGE_VOLUME: &str = "gpuaas";
+
+/// A granted attachment.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Attached {
+    pub storage: String,
+    pub claim: String,
+    pub read_only: bool,
+    pub may_change_modes: bool,
+    /// The node that has it mounted, if no other can meanwhile.
+    pub only_node: Option<String>,
+}
+
+/// What each workload has attached, or why it must wait.
+pub type Attachments = BTreeMap<WorkloadId, Result<Vec<Attached>, String>>;
+
+impl Platform {
+    /// With no cluster to ask, the spec's word is taken.
+    pub fn attached(&self, workload: &Workload<'_>) -> Result<Vec<Attached>, FieldError> {
+        let assumed = workload.attachments.iter().map(|attach| Attached {
+            storage: attach.storage.clone(),
+            claim: attach.storage.clone(),
+            read_only: attach.read_only,
+            may_change_modes: true,
+            only_node: None,
+        });
+        let Some(all) = &self.attachments else { return Ok(assumed.collect()) };
+        all.get(&workload.id)
+            .cloned()
+            .unwrap_or(Ok(Vec::new()))
+            .map_err(|why| FieldError::new("spec.attachments", why))
+    }
+
+    pub(super) fn has_driver(&self) -> bool {
+        self.backends.mounts == Mounts::Csi
+    }
+
+    /// The driver runs only on GPU nodes.
+    pub fn attaches_live(&self, workload: &Workload<'_>) -> bool {
+        self.has_driver() && workload.gpu.is_some()
+    }
+}
+
+pub(super) fn from_driver(name: &str, attributes: &Value) -> Value {
+    json!({"name": name, "csi": {"driver": DRIVER, "readOnly": true, "volumeAttributes": attributes}})
+}
+
+/// Each volume with its mount.
+pub(super) fn volumes(workload: &Workload<'_>, platform: &Platform) -> Vec<(Value, Value)> {
+    if platform.attaches_live(workload) {
+        let target = format!("{}/{}", workload.id.kind.resource(), workload.id.name);
+        return vec![(
+            from_driver(
+                STORAGE_VOLUME,
+                &json!({attribute::KIND: "storage", attribute::WORKLOAD: target}),
+            ),
+            json!({"name": STORAGE_VOLUME, "mountPath": MOUNT_ROOT, "readOnly": true, "mountPropagation": "HostToContainer"}),
+        )];
+    }
+    let plain = |Attached { storage, claim, read_only, .. }| {
+        let (name, read_only) =
+            (format!("{CLAIM_VOLUME_PREFIX}{storage}"), read_only.then_some(true));
+        (
+            json!({"name": name, "persistentVolumeClaim": {"claimName": claim, "readOnly": read_only}}),
+            json!({"name": name, "mountPath": format!("{MOUNT_ROOT}/{storage}"), "readOnly": read_only}),
+        )
+    };
+    platform.attached(workload).into_iter().flatten().map(plain).collect()
+}
+
+/// The pod's `fsGroup`. The kubelet gives it to every file of every writable claim, so one claim that must keep its owners rules it out.
+pub(super) fn file_group(
+    workload: &Workload<'_>,
+    platform: &Platform,
+    own_group: Option<i64>,
+) -> Option<i64> {
+    let plain = platform
+        .attached(workload)
+        .into_iter()
+        .flatten()
+        .filter(|_| !platform.attaches_live(workload));
+    let written: Vec<_> = plain.filter(|attached| !attached.read_only).collect();
+    let any_group = (!written.is_empty() && !workload.writes_an_existing_claim).then_some(65_532);
+    own_group.or(any_group).filter(|_| written.iter().all(|attached| attached.may_change_modes))
+}
