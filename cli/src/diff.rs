@@ -80,7 +80,7 @@ async fn preview(file: &RecipeFile, target: &Target) -> anyhow::Result<bool> {
     let mut nodes = fleet.gpu_nodes();
     nodes.retain(|(member, _)| selector.matches(member.node.labels()));
     let cluster = if file.recipe.needs_cluster_readings() {
-        kubernetes::cluster_wide(&client, &fleet.nodes).await
+        kubernetes::cluster_wide(&client, fleet.nodes.iter().map(|node| &**node)).await
     } else {
         Readings::default()
     };

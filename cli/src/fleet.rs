@@ -1,69 +1,120 @@
-//! The fleet, read once and judged as the controller judges it.
+//! The fleet, judged as the controller judges it, and what holds its GPUs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fmt::Debug,
+    sync::Arc,
+};
 
 use anyhow::Context;
 use jiff::Timestamp;
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
-use kube::{Api, Client, ResourceExt, api::ListParams};
-use lattice_common::{
-    api::{NodeRecipe, NodeReport, NodeReportStatus, names},
-    cluster::{for_each_match, list_all},
+use k8s_openapi::api::{
+    coordination::v1::Lease,
+    core::v1::{Node, Pod},
+    resource::v1::{ResourceClaim, ResourceSlice},
 };
-use lattice_controller::fleet::{Heartbeat, Member, Standing};
+use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
+use lattice_common::{
+    api::{NodeRecipe, NodeReport, names},
+    cluster::{ClusterError, for_each_match},
+};
+use lattice_controller::{
+    admission::Ledger,
+    fleet::{
+        Heartbeat, Member, Standing,
+        devices::{DraClaim, DraDevice, dra_devices},
+        pods::PodFacts,
+    },
+};
+use serde::de::DeserializeOwned;
+
+pub(crate) const HOLDING_PODS: &str =
+    "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
 
 pub(crate) struct Fleet {
-    pub(crate) nodes: Vec<Node>,
-    reports: BTreeMap<String, NodeReportStatus>,
-    heartbeats: BTreeMap<String, Heartbeat>,
+    pub(crate) nodes: Vec<Arc<Node>>,
+    reports: HashMap<String, Arc<NodeReport>>,
+    heartbeats: HashMap<String, Heartbeat>,
     standings: Vec<Standing>,
+}
+
+async fn list<K: Clone + DeserializeOwned + Debug, T>(
+    api: Api<K>,
+    params: ListParams,
+    reduce: impl Fn(K) -> T,
+) -> Result<Vec<Arc<T>>, ClusterError> {
+    let mut all = Vec::new();
+    for_each_match(&api, params, |object| all.push(Arc::new(reduce(object)))).await.map(|()| all)
+}
+
+async fn whole<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug>(
+    client: &Client,
+) -> Result<Vec<Arc<K>>, ClusterError> {
+    list(Api::all(client.clone()), ListParams::default(), |object| object).await
+}
+
+fn lease_namespace(report: &NodeReport) -> Option<&String> {
+    report.status.as_ref().map(|status| &status.lease_namespace)
 }
 
 impl Fleet {
     pub(crate) async fn read(client: &Client) -> anyhow::Result<Self> {
-        let reports = list_all(&Api::<NodeReport>::all(client.clone()))
+        let reports = whole::<NodeReport>(client)
             .await
             .context("cannot list NodeReports; is Lattice installed?")?;
-        let reports: BTreeMap<_, _> = reports
-            .into_iter()
-            .filter_map(|report| Some((report.name_any(), report.status?)))
-            .collect();
-        let nodes =
-            list_all(&Api::<Node>::all(client.clone())).await.context("cannot list Nodes")?;
-        let recipes = list_all(&Api::<NodeRecipe>::all(client.clone()))
-            .await
-            .context("cannot list NodeRecipes")?;
-        let recipes = recipes
+        let (nodes, recipes) = (
+            whole(client).await.context("cannot list Nodes")?,
+            whole(client).await.context("cannot list NodeRecipes")?,
+        );
+        let mut leases = Vec::new();
+        for namespace in
+            reports.iter().filter_map(|report| lease_namespace(report)).collect::<BTreeSet<_>>()
+        {
+            let of_agents = ListParams::default().labels(names::AGENT_LEASE_LABEL);
+            leases.extend(
+                list(Api::namespaced(client.clone(), namespace), of_agents, |lease| lease)
+                    .await
+                    .context("cannot list the agents' Leases")?,
+            );
+        }
+        Ok(Self::new(nodes, reports, &recipes, &leases))
+    }
+
+    pub(crate) fn new(
+        nodes: Vec<Arc<Node>>,
+        reports: Vec<Arc<NodeReport>>,
+        recipes: &[Arc<NodeRecipe>],
+        leases: &[Arc<Lease>],
+    ) -> Self {
+        let reports: HashMap<_, _> =
+            reports.into_iter().map(|report| (report.name_any(), report)).collect();
+        let recipes: BTreeMap<_, _> = recipes
             .iter()
             .filter_map(|recipe| Some((recipe.name_any(), recipe.in_force()?)))
             .collect();
-        let mut heartbeats = BTreeMap::new();
-        for namespace in
-            reports.values().map(|report| &report.lease_namespace).collect::<BTreeSet<_>>()
-        {
-            let keep = |lease: Lease| {
-                if reports
-                    .get(&lease.name_any())
-                    .is_some_and(|report| report.lease_namespace == *namespace)
-                {
-                    heartbeats.insert(lease.name_any(), Heartbeat::from(&lease));
-                }
-            };
-            let of_agents = ListParams::default().labels(names::AGENT_LEASE_LABEL);
-            for_each_match(&Api::namespaced(client.clone(), namespace), of_agents, keep)
-                .await
-                .context("cannot list the agents' Leases")?;
-        }
+        let vouches = |lease: &&Arc<Lease>| {
+            reports.get(&lease.name_any()).and_then(|report| lease_namespace(report))
+                == lease.metadata.namespace.as_ref()
+        };
+        let heartbeats = leases
+            .iter()
+            .filter(vouches)
+            .map(|lease| (lease.name_any(), Heartbeat::from(&**lease)))
+            .collect();
         let (mut fleet, now) =
             (Self { nodes, reports, heartbeats, standings: Vec::new() }, Timestamp::now());
         fleet.standings =
             fleet.nodes.iter().map(|node| fleet.member(node).standing(&recipes, now)).collect();
-        Ok(fleet)
+        fleet
     }
 
     fn member<'a>(&'a self, node: &'a Node) -> Member<'a> {
         let name = node.name_any();
-        Member { node, report: self.reports.get(&name), heartbeat: self.heartbeats.get(&name) }
+        Member {
+            node,
+            report: self.reports.get(&name).and_then(|report| report.status.as_ref()),
+            heartbeat: self.heartbeats.get(&name),
+        }
     }
 
     pub(crate) fn gpu_nodes(&self) -> Vec<(Member<'_>, &Standing)> {
@@ -73,5 +124,65 @@ impl Fleet {
             .zip(&self.standings)
             .filter(|(member, _)| member.belongs())
             .collect()
+    }
+}
+
+pub(crate) struct Holdings {
+    pub(crate) pods: Vec<Arc<PodFacts>>,
+    /// By ResourceSlice.
+    pub(crate) devices: Vec<Arc<Vec<DraDevice>>>,
+    pub(crate) claims: Vec<Arc<DraClaim>>,
+}
+
+impl Holdings {
+    pub(crate) async fn read(client: &Client) -> anyhow::Result<Self> {
+        let pods = list(
+            Api::<Pod>::all(client.clone()),
+            ListParams::default().fields(HOLDING_PODS),
+            |pod| PodFacts::from(&pod),
+        )
+        .await
+        .context("cannot list pods")?;
+        // Not every cluster serves DRA.
+        let devices =
+            list(Api::<ResourceSlice>::all(client.clone()), ListParams::default(), |slice| {
+                dra_devices(&slice)
+            })
+            .await
+            .unwrap_or_default();
+        let claims = if devices.is_empty() {
+            Vec::new()
+        } else {
+            list(Api::<ResourceClaim>::all(client.clone()), ListParams::default(), |claim| {
+                DraClaim::from(&claim)
+            })
+            .await?
+        };
+        Ok(Self { pods, devices, claims })
+    }
+
+    /// Its sites are in the order of `nodes`.
+    pub(crate) fn ledger<'a>(&'a self, nodes: &[(Member<'a>, &Standing)]) -> Ledger<'a> {
+        let (mut ledger, mut devices, now) =
+            (Ledger::default(), HashMap::<_, Vec<_>>::new(), Timestamp::now());
+        for device in self.devices.iter().flat_map(|slice| slice.iter()) {
+            devices.entry(device.node.as_str()).or_default().push(device);
+        }
+        for (member, standing) in nodes {
+            let load = member.heartbeat.and_then(|beat| beat.recent_telemetry(now)?.utilization);
+            ledger.add_node(
+                *member,
+                member.unfit(standing),
+                load,
+                devices.get(member.name()).map_or(&[], Vec::as_slice),
+            );
+        }
+        for pod in &self.pods {
+            ledger.add_pod(pod, &[]);
+        }
+        for claim in &self.claims {
+            ledger.add_claim(claim);
+        }
+        ledger
     }
 }

@@ -13,6 +13,7 @@ mod render;
 mod storage;
 mod submit;
 mod target;
+mod ui;
 mod why;
 
 use std::process::ExitCode;
@@ -58,6 +59,8 @@ enum Command {
     /// Overrides a node's checks for a while, or clears its logged faults
     #[command(subcommand)]
     Node(node::Command),
+    /// Serves the console on 127.0.0.1, with your own credentials, and prints its link
+    Ui(ui::Options),
     /// Installs or upgrades Lattice and the GPU stack, through Helm
     Install(Box<install::Options>),
     /// Removes Lattice and its labels. Workloads, volumes and cached models stay
@@ -89,6 +92,7 @@ async fn run(Arguments { command, target }: Arguments) -> anyhow::Result<Outcome
         Command::Install(options) => install::run(&options, &target).await?,
         Command::Uninstall(options) => install::uninstall::run(&options, &target).await?,
         Command::Storage(command) => storage::run(command, &target).await?,
+        Command::Ui(options) => ui::run(&options, target).await?,
         Command::Crds => target.print_objects(&api::crds())?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -2,10 +2,10 @@
 
 use anyhow::{Context, bail};
 use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::ConfigMap};
-use kube::{Api, Client, api::PostParams};
+use kube::{Api, Client, ResourceExt, api::PostParams};
 use lattice_common::{
-    api::{LatticeJob, LatticeService, names},
-    cluster::{Connection, call},
+    api::{LatticeCluster, LatticeJob, LatticeService, names},
+    cluster::{ClusterError, Connection, call, list_all},
     output::{self, Format},
 };
 use lattice_controller::admission::Summary;
@@ -55,6 +55,16 @@ impl Target {
     }
 }
 
+/// The oldest, as for the controller.
+pub(crate) async fn cluster_in_force(
+    client: &Client,
+) -> Result<Option<LatticeCluster>, ClusterError> {
+    Ok(list_all(&Api::<LatticeCluster>::all(client.clone()))
+        .await?
+        .into_iter()
+        .min_by_key(ResourceExt::creation_timestamp))
+}
+
 /// The user's name, as admission policies see it.
 pub(crate) async fn who_am_i(client: &Client) -> anyhow::Result<Option<String>> {
     let review = call(
@@ -85,6 +95,9 @@ pub(crate) enum Found {
 }
 
 impl Named {
+    pub(crate) fn new(kind: &str, name: &str) -> Self {
+        Self { words: vec![kind.to_owned(), name.to_owned()] }
+    }
     pub(crate) async fn find(&self, client: &Client, namespace: &str) -> anyhow::Result<Found> {
         let joined = self.words.join("/");
         let (kind, name) = joined.split_once('/').unwrap_or(("", &joined));

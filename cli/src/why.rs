@@ -11,9 +11,9 @@ use crate::target::{Found, Named, Target};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Answer {
+pub(crate) struct Answer {
     name: String,
-    phase: String,
+    pub(crate) phase: String,
     message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     queue: Option<String>,
@@ -26,10 +26,16 @@ struct Answer {
 
 pub(crate) async fn run(named: &Named, target: &Target) -> anyhow::Result<()> {
     let client = target.client().await?;
-    let mut answer = match named.find(&client, target.namespace(&client)).await? {
-        Found::Job(job) => about_job(&job, target, &client).await,
+    let answer =
+        answer(&named.find(&client, target.namespace(&client)).await?, target, &client).await;
+    Ok(target.output.print_with(&answer, || answer.sentence())?)
+}
+
+pub(crate) async fn answer(found: &Found, target: &Target, client: &kube::Client) -> Answer {
+    let mut answer = match found {
+        Found::Job(job) => about_job(job, target, client).await,
         Found::Service(service) => {
-            let (name, status) = (service.name_any(), service.status.unwrap_or_default());
+            let (name, status) = (service.name_any(), service.status.clone().unwrap_or_default());
             Answer {
                 name,
                 phase: status.phase.to_string(),
@@ -44,7 +50,7 @@ pub(crate) async fn run(named: &Named, target: &Target) -> anyhow::Result<()> {
         answer.message =
             "the controller has not seen it yet; is lattice-controller running?".into();
     }
-    Ok(target.output.print_with(&answer, || answer.sentence())?)
+    answer
 }
 
 async fn about_job(job: &LatticeJob, target: &Target, client: &kube::Client) -> Answer {
@@ -78,7 +84,7 @@ async fn about_job(job: &LatticeJob, target: &Target, client: &kube::Client) -> 
 }
 
 impl Answer {
-    fn sentence(&self) -> String {
+    pub(crate) fn sentence(&self) -> String {
         let queue =
             self.queue.as_ref().map(|queue| format!(" in queue {queue}")).unwrap_or_default();
         let ahead = match self.jobs_ahead {

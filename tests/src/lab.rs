@@ -87,6 +87,16 @@ impl Lab {
         Process::start(command, &self.log_file(host.name()))
     }
 
+    /// `cache run` for the host. With no `hub`, each model's Secret must name one.
+    pub fn start_cache(&self, host: &SimulatedHost, hub: &str) -> Process {
+        let mut command = self.program("lattice-agent");
+        command.env("KUBECONFIG", self.agent_kubeconfig(host.name())).env("HF_ENDPOINT", hub);
+        command
+            .args(["cache", "run", "--scrub-interval", "1s", "--node-name", host.name(), "--dir"])
+            .arg(host.beside("models"));
+        Process::start(command, &self.log_file("cache"))
+    }
+
     /// Registers a Node for a new eight-GPU machine, as its kubelet and NVIDIA's plugins would.
     pub fn add_node(&self, name: &str) -> SimulatedHost {
         let host = SimulatedHost::new(name, 8);

@@ -11,8 +11,10 @@
 )]
 
 pub mod binaries;
+mod browser;
 mod build;
 mod cluster;
+mod console;
 mod control_plane;
 mod host;
 mod hub;
@@ -22,8 +24,10 @@ mod pki;
 mod process;
 mod wait;
 
+pub use browser::Browser;
 pub use build::{program, scratch_folder, without_package_variables, workspace};
 pub use cluster::Cluster;
+pub use console::Console;
 pub use control_plane::free_port;
 pub use host::{GOOD_DRIVER, OLD_DRIVER, SimulatedHost};
 pub use hub::{Faults, Hub, weights};

@@ -6,6 +6,7 @@
 mod admission;
 mod agent;
 mod cache;
+mod console;
 mod drift;
 mod field_reports;
 mod fleet;

@@ -1,22 +1,12 @@
 //! The model cache in a cluster: pinning, pacing, admission and repair.
 
-use lattice_lab::{Hub, Lab, Process, SimulatedHost, eventually, until, weights};
+use lattice_lab::{Hub, Lab, Process, eventually, until, weights};
 use serde_json::{Value, json};
 
 use crate::{
     cache::damage,
     support::{assert_mentions, await_controller_passes, nodes_of, resource, submit, text},
 };
-
-pub(crate) fn start_cache(lab: &Lab, host: &SimulatedHost, hub: &Hub) -> Process {
-    let mut command = lab.program("lattice-agent");
-    command
-        .env("KUBECONFIG", lab.agent_kubeconfig(host.name()))
-        .env("HF_ENDPOINT", &hub.endpoint)
-        .args(["cache", "run", "--scrub-interval", "1s", "--node-name", host.name(), "--dir"])
-        .arg(host.beside("models"));
-    Process::start(command, &host.beside("cache.log"))
-}
 
 pub(crate) fn start_controller(lab: &Lab, hub: &Hub) -> Process {
     let mut command = lab.program("lattice-controller");
@@ -55,7 +45,8 @@ fn a_job_takes_no_gpu_before_its_model_is_there_and_keeps_the_commit_that_it_sta
     hub.state().faults.gated = true;
     let controller = start_controller(&lab, &hub);
     let (hosts, _agents) = lab.add_fleet(2);
-    let mut caches: Vec<_> = hosts.iter().map(|host| start_cache(&lab, host, &hub)).collect();
+    let mut caches: Vec<_> =
+        hosts.iter().map(|host| lab.start_cache(host, &hub.endpoint)).collect();
     let token = |token: &str| {
         lab.apply(&format!("{{apiVersion: v1, kind: Secret, metadata: {{name: hf, namespace: lattice-system}}, stringData: {{token: {token}}}}}"));
     };
@@ -105,7 +96,7 @@ fn a_job_takes_no_gpu_before_its_model_is_there_and_keeps_the_commit_that_it_sta
     list(&lab, "9Mi", "{name: org/llm, revision: v2, secretRef: hf}");
     caches[0] = {
         caches[0].signal(nix::sys::signal::Signal::SIGKILL);
-        start_cache(&lab, &hosts[0], &hub)
+        lab.start_cache(&hosts[0], &hub.endpoint)
     };
     await_model(&lab, "no room beside what is in use", |model| {
         text(&model["message"]).contains("needs 6291456 bytes")

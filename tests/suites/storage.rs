@@ -10,7 +10,7 @@ pub(crate) fn attachment(storage: &str, job: &str) -> String {
 }
 
 /// With the backends `single`, which declares nothing, and `shared`, and a volume of each.
-fn lab_with_storage() -> Lab {
+pub(crate) fn lab_with_storage() -> Lab {
     let lab = Lab::start();
     lab.open_for_jobs();
     let shared = "supportsMultiAttach: true, supportsSharedRw: true, supportsConcurrentMounts: true, maxRecommendedActiveAttachments: 1";

@@ -4,29 +4,18 @@ use std::{collections::HashMap, time::Duration};
 
 use anyhow::Context;
 use jiff::Timestamp;
-use k8s_openapi::api::{
-    core::v1::Pod,
-    resource::v1::{ResourceClaim, ResourceSlice},
-};
-use kube::{Api, Client, api::ListParams};
+use kube::Client;
 use lattice_common::{
-    cluster::{for_each_match, list_all},
     output::{Format, Table},
     quantity::decimal,
     snapshot::section,
     verdict::Verdict,
 };
-use lattice_controller::{
-    admission::Ledger,
-    fleet::{
-        devices::{DraClaim, PRODUCT_LABEL, dra_devices},
-        pods::PodFacts,
-    },
-};
+use lattice_controller::fleet::devices::PRODUCT_LABEL;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Holdings};
 
 /// GPUs are counted in thousandths.
 #[derive(Serialize)]
@@ -76,42 +65,9 @@ pub(super) async fn run(
         })?),
         None => None,
     };
-    let (fleet, mut pods) = (Fleet::read(client).await?, Vec::new());
-    let holding = ListParams::default()
-        .fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed");
-    for_each_match(&Api::<Pod>::all(client.clone()), holding, |pod| {
-        pods.push(PodFacts::from(&pod));
-    })
-    .await
-    .context("cannot list pods")?;
-    // Not every cluster serves DRA.
-    let devices: Vec<_> = list_all(&Api::<ResourceSlice>::all(client.clone()))
-        .await
-        .unwrap_or_default()
-        .iter()
-        .flat_map(dra_devices)
-        .collect();
-    let claims = if devices.is_empty() {
-        Vec::new()
-    } else {
-        list_all(&Api::<ResourceClaim>::all(client.clone())).await?
-    };
-
-    let (nodes, mut ledger) = (fleet.gpu_nodes(), Ledger::default());
-    for (member, standing) in &nodes {
-        ledger.add_node(
-            *member,
-            member.unfit(standing),
-            None,
-            &devices.iter().filter(|device| device.node == member.name()).collect::<Vec<_>>(),
-        );
-    }
-    for pod in &pods {
-        ledger.add_pod(pod, &[]);
-    }
-    for claim in &claims {
-        ledger.add_claim(&DraClaim::from(claim));
-    }
+    let (fleet, holdings) = (Fleet::read(client).await?, Holdings::read(client).await?);
+    let nodes = fleet.gpu_nodes();
+    let ledger = holdings.ledger(&nodes);
     let rows: Vec<_> = (nodes.iter().zip(&ledger.sites))
         .map(|((member, standing), site)| {
             let telemetry =

@@ -1,7 +1,7 @@
 //! `lattice get`.
 
 mod gpus;
-mod models;
+pub(crate) mod models;
 mod nodes;
 mod workloads;
 

@@ -3,21 +3,20 @@
 use anyhow::Context;
 use kube::{Api, Client, ResourceExt};
 use lattice_common::{
-    api::{LatticeCluster, ModelState, NodeReport},
+    api::{FleetModel, ModelState, NodeReport},
     cluster::list_all,
     output::{Format, Table},
 };
 use serde_json::json;
 
+pub(crate) async fn listed(client: &Client) -> anyhow::Result<Vec<FleetModel>> {
+    let cluster =
+        crate::target::cluster_in_force(client).await.context("cannot read the LatticeCluster")?;
+    Ok(cluster.and_then(|cluster| cluster.status).unwrap_or_default().models)
+}
+
 pub(super) async fn run(client: &Client, format: Format) -> anyhow::Result<()> {
-    let clusters = list_all(&Api::<LatticeCluster>::all(client.clone()))
-        .await
-        .context("cannot read the LatticeCluster")?;
-    let models: Vec<_> = clusters
-        .into_iter()
-        .filter_map(|cluster| cluster.status)
-        .flat_map(|status| status.models)
-        .collect();
+    let models = listed(client).await?;
     let mut table = Table::new(["NAME", "COMMIT", "READY", "MESSAGE"]);
     for model in &models {
         let commit =

@@ -18,7 +18,7 @@ use kube::{
 };
 use lattice_common::{
     api::LatticeCluster,
-    cluster::{call, for_each_match, for_each_object, list_all},
+    cluster::{call, for_each_match, for_each_object},
 };
 use lattice_controller::add_ons::{CUSTOM_METRICS_API, is_running_ztunnel};
 use serde_json::json;
@@ -87,9 +87,9 @@ impl Survey {
             call(Api::<APIService>::all(client.clone()).get_opt(CUSTOM_METRICS_API))
                 .await?
                 .is_some();
-        survey.cluster = match list_all(&Api::<LatticeCluster>::all(client.clone())).await {
+        survey.cluster = match crate::target::cluster_in_force(client).await {
             Err(error) if error.is_not_found() => None,
-            listed => listed?.into_iter().min_by_key(ResourceExt::creation_timestamp),
+            found => found?,
         };
         Ok(survey)
     }

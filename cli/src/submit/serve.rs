@@ -5,10 +5,10 @@ use kube::{
 };
 use lattice_common::{
     api::{
-        Caller, LatticeCluster, LatticeService, LatticeServiceSpec, Listening, Protocol, Replicas,
-        ScalingMetric, ServicePort,
+        Caller, LatticeService, LatticeServiceSpec, Listening, Protocol, Replicas, ScalingMetric,
+        ServicePort,
     },
-    cluster::{call, list_all},
+    cluster::call,
     quantity::Quantity,
 };
 use lattice_controller::compile::{Workload, callers, service};
@@ -118,10 +118,7 @@ impl Serve {
                 )
             })?;
             // A tenant may not be allowed to read it.
-            if let Ok(clusters) = list_all(&Api::<LatticeCluster>::all(client)).await {
-                let oldest = clusters
-                    .into_iter()
-                    .min_by_key(|cluster| cluster.metadata.creation_timestamp.clone());
+            if let Ok(oldest) = crate::target::cluster_in_force(&client).await {
                 (platform.spec.network, knows_the_cluster) =
                     (oldest.map(|cluster| cluster.spec.network).unwrap_or_default(), true);
             }

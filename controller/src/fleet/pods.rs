@@ -37,6 +37,7 @@ pub struct PodFacts {
     pub uid: String,
     /// For a pod of a LatticeJob: the UID of the Job that made it.
     pub attempt: Option<String>,
+    pub job: Option<String>,
     pub service: Option<String>,
     /// The UID of its job or service.
     pub workload: Option<String>,
@@ -103,6 +104,7 @@ impl From<&Pod> for PodFacts {
         let volumes = || spec.volumes.iter().flatten().map(|volume| volume.name.as_str());
         Self {
             workload: pod.annotations().get(names::WORKLOAD_ANNOTATION).cloned(),
+            job: pod.labels().get(names::JOB_LABEL).cloned(),
             attaches_live: volumes().any(|name| name == STORAGE_VOLUME),
             plain_storage: volumes()
                 .filter_map(|name| name.strip_prefix(CLAIM_VOLUME_PREFIX))

@@ -1,4 +1,5 @@
 //! Against real peers: `cargo test --workspace -- --ignored peers::`.
 
+mod browser;
 mod cache;
 mod prometheus;

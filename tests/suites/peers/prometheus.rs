@@ -11,7 +11,7 @@ use lattice_lab::{Hub, Lab, OLD_DRIVER, Process, free_port, run, until, workspac
 use serde_json::{Value, json};
 
 use crate::{
-    models::{start_cache, start_controller},
+    models::start_controller,
     support::{assert_mentions, project_file, resource, submit, text},
 };
 
@@ -58,7 +58,7 @@ fn every_panel_has_data_and_every_alert_watches_a_real_series() {
     hub.publish("org/llm", "main", &[("m.safetensors", b"weights")]);
     let controller = start_controller(&lab, &hub);
     let (hosts, agents) = lab.add_fleet(2);
-    let _cache = start_cache(&lab, &hosts[0], &hub);
+    let _cache = lab.start_cache(&hosts[0], &hub.endpoint);
     lab.apply(&resource("LatticeCluster", "lab", "compliance: {allowUnencryptedTraffic: true}, gpu: {modelCache: {models: [{name: org/llm}]}}"));
     lab.apply(&resource(
         "NodeRecipe",

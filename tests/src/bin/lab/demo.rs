@@ -1,6 +1,9 @@
 //! One story through the whole product.
 
-use lattice_lab::{GOOD_DRIVER, Lab, OLD_DRIVER, await_interrupt, program, until};
+use lattice_lab::{
+    Console, GOOD_DRIVER, Hub, Lab, OLD_DRIVER, await_interrupt, program, until, weights,
+};
+use serde_json::json;
 
 const RECIPE: &str = "
 apiVersion: lattice.dev/v1alpha1
@@ -15,6 +18,15 @@ apiVersion: lattice.dev/v1alpha1
 kind: DriftWatch
 metadata: {name: fleet}
 spec: {recipe: h100}
+";
+
+const SUPPLIES: &str = "
+{apiVersion: v1, kind: Secret, metadata: {name: hub, namespace: lattice-system}, stringData: {HF_ENDPOINT: 'HUB'}}
+---
+apiVersion: v1
+kind: PersistentVolume
+metadata: {name: shared}
+spec: {storageClassName: shared, capacity: {storage: 1Ti}, accessModes: [ReadWriteOnce], hostPath: {path: /simulated}}
 ";
 
 fn say(text: &str) {
@@ -41,7 +53,9 @@ pub(crate) fn run(keep: bool) {
     println!(
         "Real: etcd, the Kubernetes API server, controller manager and scheduler, and all of Lattice."
     );
-    println!("Simulated: the GPUs (NVML), each node's files, and the kubelets. No container runs.");
+    println!(
+        "Simulated: the GPUs (NVML), each node's files, the kubelets and the model hub. No container runs."
+    );
     let lab = Lab::start();
     lab.open_for_jobs();
     lab.apply(RECIPE);
@@ -86,7 +100,36 @@ pub(crate) fn run(keep: bool) {
     show(&lab, "why finetune");
     show(&lab, "get jobs");
 
+    say("A job that names a model takes no GPU until a node has fetched and verified it.");
+    let hub = Hub::start();
+    hub.publish("example/llm", "main", &[("model.safetensors", &weights(1, 8 << 20))]);
+    let cache = json!({"models": [{"name": "example/llm", "secretRef": "hub"}]});
+    let shared = json!({"name": "shared", "storageClass": "shared", "supportsMultiAttach": true});
+    lab.apply(&SUPPLIES.replace("HUB", &hub.endpoint));
+    lab.patch(
+        "latticeclusters/lab",
+        &json!({"spec": {"gpu": {"modelCache": cache}, "storage": {"backends": [shared]}}}),
+    );
+    show(&lab, "storage create results --backend shared --size 1Ti");
+    show(
+        &lab,
+        "train evaluate --image example/evaluate:v1 --gpu 2 --model example/llm --attach results",
+    );
+    lab.await_field("default/latticejobs/evaluate", "/status/phase", "Queued");
+    let _caches: Vec<_> = hosts.iter().map(|host| lab.start_cache(host, "")).collect();
+    show_placement(&lab, "evaluate", 1);
+    lab.await_field("latticeclusters/lab", "/status/models/0/readyNodes", 4);
+    show(&lab, "get models");
+
+    say("Its storage outlives it. This backend takes one writer, so a second is refused.");
+    lab.lattice("train rival --image example/rival:v1 --gpu 1 --attach results").success();
+    lab.await_message("default/latticejobs/rival", "one writer");
+    show(&lab, "why rival");
+    show(&lab, "get storage");
+
     if keep {
+        let console = Console::start(&lab);
+        say(&format!("The console: {}", console.link));
         say(
             "The lab stays up until Ctrl-C. Its pods run until they are deleted. In another shell:",
         );
