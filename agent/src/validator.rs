@@ -16,9 +16,9 @@ use crate::{
     cluster::Orders,
     health::{self, Finding, GpuState},
     host::{Host, device_plugin},
-    kernel_log::{Catalogue, Follower, LogError},
+    kernel_log::{Bell, Catalogue, Follower, LogError},
     maintenance,
-    probe::{Prober, Wanted},
+    probe::{Observation, Prober, Wanted},
     recovery::{Pass, Recovery},
     rules::Rules,
     state::{Memory, StateDir, StateError},
@@ -32,6 +32,8 @@ pub(crate) struct Validator {
     file: Option<RecipeFile>,
     memory: Memory,
     state: Option<StateDir>,
+    /// What the last probe found, and when.
+    observed: Option<(Observation, Timestamp)>,
     /// `None` for a single run, which has no history to go by.
     good_checks_needed: Option<u32>,
 }
@@ -63,6 +65,7 @@ impl Validator {
             file,
             memory: Memory::default(),
             state: None,
+            observed: None,
             good_checks_needed: None,
         }
     }
@@ -80,6 +83,7 @@ impl Validator {
     /// Reads what is new in the kernel log. Returns whether that may change the verdict.
     pub(crate) async fn follow_log(&mut self) -> Result<bool, LogError> {
         let rebooted = self.memory.enter_boot(&self.host.boot_id());
+        self.observed.take_if(|_| rebooted);
         let follower = self.follower.take().filter(|_| !rebooted);
         let mut follower = follower
             .unwrap_or_else(|| Follower::new(self.host.path("dev/kmsg"), self.catalogue.clone()));
@@ -90,6 +94,20 @@ impl Validator {
             reading.await.map_err(|error| LogError::Unreadable(error.to_string()))?;
         (self.follower, self.memory.ledger) = (Some(follower), ledger);
         news.map(|news| news || rebooted)
+    }
+
+    pub(crate) fn bell(&self) -> Option<Bell> {
+        Bell::on(&self.host.path("dev/kmsg")).ok()
+    }
+
+    /// Judges news in the kernel log by the last probe, since the next may hang on that very fault.
+    /// `None` unless the node is then not compliant: old readings prove nothing good.
+    pub(crate) fn assess_news(&mut self, orders: Option<&Orders>) -> Option<Assessment> {
+        let ((observation, taken), rules) =
+            (self.observed.clone()?, self.rules(orders, Timestamp::now()));
+        let assessment = self.judge(orders, &rules, observation, None, false);
+        (assessment.report.verdict == Verdict::NonCompliant)
+            .then_some(Assessment { taken, ..assessment })
     }
 
     /// `orders` is absent when there is no cluster to obey.
@@ -107,6 +125,23 @@ impl Validator {
         observation.readings.merge(kubernetes_readings(orders));
 
         let log_error = self.follow_log().await.err();
+        self.observed = Some((observation.clone(), taken));
+        let assessment = self.judge(orders, &rules, observation, log_error.as_ref(), scheduled);
+        if let Some(Err(error)) = self.state.as_mut().map(|state| state.save(&self.memory)) {
+            tracing::warn!(error = with_causes(&error), "faults may not survive a restart");
+        }
+        Assessment { taken, took: started.elapsed(), ..assessment }
+    }
+
+    fn judge(
+        &mut self,
+        orders: Option<&Orders>,
+        rules: &Rules,
+        observation: Observation,
+        log_error: Option<&LogError>,
+        scheduled: bool,
+    ) -> Assessment {
+        let node = orders.and_then(|orders| orders.node.as_ref());
         let clearances = [
             node.and_then(|node| Clearance::from_annotations(node.annotations())),
             self.state.as_ref().and_then(StateDir::clearance),
@@ -123,7 +158,7 @@ impl Validator {
             observation: &observation,
             inventory: &self.memory.inventory,
             ledger: &self.memory.ledger,
-            log_error: log_error.as_ref(),
+            log_error,
             catalogue: &self.catalogue,
         });
 
@@ -147,9 +182,6 @@ impl Validator {
             rules.problems.iter().cloned().chain(awaited.map(|what| self.cluster_unheard(&what))),
         );
         health.gpus.iter_mut().for_each(|gpu| gpu.settle(&checks));
-        if let Some(Err(error)) = self.state.as_mut().map(|state| state.save(&self.memory)) {
-            tracing::warn!(error = with_causes(&error), "faults may not survive a restart");
-        }
 
         let count = |gpus: usize| u32::try_from(gpus).unwrap_or(u32::MAX);
         let report = NodeReportStatus {
@@ -177,8 +209,8 @@ impl Validator {
             gpus: health.gpus,
             notes: rules.notes(),
             expires: rules.expiry(),
-            taken,
-            took: started.elapsed(),
+            taken: Timestamp::now(),
+            took: Duration::ZERO,
         }
     }
 

@@ -15,6 +15,7 @@ env: []
 
 # With a spec, the chart makes the LatticeCluster. It stays when the chart is uninstalled.
 cluster:
+  create: true
   name: gpu-cluster
   spec: {}
 
@@ -25,6 +26,8 @@ queues:
 controller:
   replicas: 2
   admission: native # Or kueue, or off.
+  # Where it may run no workload, besides its own namespace: a pod there could take the cluster over.
+  barredNamespaces: [kube-system, gpu-operator, volcano-system, prometheus-adapter, istio-system, kueue-system, cert-manager]
   extraArgs: []
   resources:
     requests: {cpu: 100m, memory: 128Mi}
@@ -59,6 +62,8 @@ modelCache:
   # It idles until the LatticeCluster has gpu.modelCache, whose path must be this one.
   enabled: true
   path: /var/lattice/models
+  # The kubelet evicts pods below 15% on its own disks. On a disk of the cache's own, less will do.
+  minFree: 16%
   extraArgs: []
   resources:
     requests: {cpu: 10m, memory: 64Mi}

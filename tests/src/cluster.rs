@@ -15,7 +15,7 @@ use tokio::runtime::{Builder, Handle};
 
 use crate::{Finished, binaries, build::isolated, program, run, run_with_input, until, workspace};
 
-pub(crate) static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
+pub static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
     let runtime = Builder::new_current_thread().enable_all().build().unwrap();
     let handle = runtime.handle().clone();
     std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
@@ -25,7 +25,7 @@ pub(crate) static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
 #[derive(Clone)]
 pub struct Cluster {
     kubeconfig: PathBuf,
-    pub(crate) client: Client,
+    pub client: Client,
 }
 
 /// `plural/name` for cluster-wide objects and `namespace/plural/name` for others; the name is optional.
@@ -84,6 +84,15 @@ impl Cluster {
         object: &str,
         body: Option<&Value>,
     ) -> Result<Value, kube::Error> {
+        RUNTIME.block_on(self.send(method, object, body))
+    }
+
+    pub async fn send(
+        &self,
+        method: &str,
+        object: &str,
+        body: Option<&Value>,
+    ) -> Result<Value, kube::Error> {
         let content =
             if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
         let request = axum::http::Request::builder()
@@ -92,7 +101,7 @@ impl Cluster {
             .header("content-type", content);
         let request =
             request.body(body.map(Value::to_string).unwrap_or_default().into_bytes()).unwrap();
-        let text = RUNTIME.block_on(self.client.request_text(request))?;
+        let text = self.client.request_text(request).await?;
         Ok(serde_json::from_str(&text).unwrap_or(Value::String(text)))
     }
 

@@ -15,6 +15,7 @@ pub(crate) struct ControlPlane {
     etcd_port: u16,
     api_port: u16,
     api_server: Option<Process>,
+    etcd: Option<Process>,
     others: Vec<Process>,
 }
 
@@ -37,17 +38,10 @@ impl ControlPlane {
             etcd_port: free_port(),
             api_port: free_port(),
             api_server: None,
+            etcd: None,
             others: Vec::new(),
         };
-        let (client, peer) = (
-            format!("http://127.0.0.1:{}", plane.etcd_port),
-            format!("http://127.0.0.1:{}", free_port()),
-        );
-        plane.others.push(plane.launch("etcd", &format!(
-            "--data-dir etcd-data --unsafe-no-fsync --listen-client-urls {client} --advertise-client-urls {client} \
-             --listen-peer-urls {peer} --initial-advertise-peer-urls {peer} --initial-cluster default={peer}"
-        )));
-        eventually("etcd", || std::net::TcpStream::connect(("127.0.0.1", plane.etcd_port)).is_ok());
+        plane.restart_etcd();
         let cluster = Cluster::connect(&plane.write_kubeconfig());
         plane.start_api_server(&cluster);
 
@@ -62,6 +56,25 @@ impl ControlPlane {
             ),
         ));
         (plane, cluster)
+    }
+
+    pub(crate) fn restart_etcd(&mut self) {
+        self.etcd = None;
+        let [client, peer] =
+            [self.etcd_port, free_port()].map(|port| format!("http://127.0.0.1:{port}"));
+        self.etcd = Some(self.launch("etcd", &format!(
+            "--data-dir etcd-data --unsafe-no-fsync --listen-client-urls {client} --advertise-client-urls {client} \
+             --listen-peer-urls {peer} --initial-advertise-peer-urls {peer} --initial-cluster default={peer}"
+        )));
+        eventually("etcd", || std::net::TcpStream::connect(("127.0.0.1", self.etcd_port)).is_ok());
+    }
+
+    pub(crate) fn stop_controllers(&mut self) {
+        self.others.clear();
+    }
+
+    pub(crate) fn api_server(&self) -> &Process {
+        self.api_server.as_ref().unwrap()
     }
 
     pub(crate) fn stop_api_server(&mut self) {

@@ -49,6 +49,20 @@ impl Lab {
         Self { cluster, kubelet, control_plane, started: 0.into(), folder }
     }
 
+    /// Kills etcd, and starts it on the same data.
+    pub fn restart_etcd(&mut self) {
+        self.control_plane.restart_etcd();
+    }
+
+    /// Stops the controller manager and the scheduler, so that Jobs get no pods.
+    pub fn stop_controllers(&mut self) {
+        self.control_plane.stop_controllers();
+    }
+
+    pub fn api_server(&self) -> &Process {
+        self.control_plane.api_server()
+    }
+
     pub fn stop_api_server(&mut self) {
         self.control_plane.stop_api_server();
     }

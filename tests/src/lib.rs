@@ -26,7 +26,7 @@ mod wait;
 
 pub use browser::Browser;
 pub use build::{program, scratch_folder, without_package_variables, workspace};
-pub use cluster::Cluster;
+pub use cluster::{Cluster, RUNTIME};
 pub use console::Console;
 pub use control_plane::free_port;
 pub use host::{GOOD_DRIVER, OLD_DRIVER, SimulatedHost};

@@ -135,3 +135,27 @@ fn a_job_takes_no_gpu_before_its_model_is_there_and_keeps_the_commit_that_it_sta
     });
     assert_eq!(lab.get("default/deployments/serve")["metadata"]["generation"], json!(1));
 }
+
+#[test]
+fn an_imported_model_is_used_with_no_network_and_cannot_be_removed_while_listed() {
+    let lab = Lab::start();
+    lab.open_for_jobs();
+    let (_controller, (hosts, _agents)) = (lab.start_controller(""), lab.add_fleet(1));
+    let by_hand = |arguments: &str| {
+        lattice_lab::run(
+            lattice_lab::program("lattice-agent")
+                .current_dir(hosts[0].beside(""))
+                .args(arguments.split(' ')),
+        )
+    };
+    let imported = by_hand("cache import root/etc --name site/tuned --dir models -o json").json();
+    let _cache = lab.start_cache(&hosts[0], "http://127.0.0.1:1");
+    list(
+        &lab,
+        "9Mi",
+        &format!("{{source: imported, name: site/tuned, revision: {}}}", imported["commit"]),
+    );
+    submit(&lab, "j", "gpu: {}, models: [site/tuned]");
+    assert_mentions(mounted(&lab.await_running("j", 1)[0]), &[text(&imported["version"])]);
+    assert_mentions(by_hand("cache remove site/tuned --dir models").stderr, &["is listed"]);
+}

@@ -175,3 +175,21 @@ fn only_the_owner_or_a_project_admin_attaches_and_an_existing_claim_keeps_its_ow
         Value::Null
     );
 }
+
+#[test]
+fn a_service_changes_its_mode_and_a_claim_that_two_storages_name_is_not_deleted() {
+    let lab = lab_with_storage();
+    let (_controller, _fleet) = (lab.start_controller(""), lab.add_fleet(1));
+    let data = create(&lab, "data", "single");
+    for read_only in [false, true] {
+        lab.apply(&resource("LatticeService", "s", &format!("gpu: {{}}, containers: {{c: {{image: i}}}}, attachments: [{{storage: data, readOnly: {read_only}}}]")));
+        lab.await_object("default/storageattachments/data.service.s", "its mode", |found| {
+            found["spec"]["readOnly"] == read_only && found["status"]["phase"] == "Attached"
+        });
+    }
+    assert_eq!(lab.get("default/deployments/s")["spec"]["strategy"]["type"], "Recreate");
+    lab.delete("default/latticeservices/s");
+    lab.lattice("storage create alias --claim data").success();
+    lab.lattice("storage delete data --yes").success();
+    lab.await_message(&data, "also that of storage alias");
+}

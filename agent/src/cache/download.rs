@@ -219,13 +219,20 @@ impl Transfer<'_> {
             let Location::Web(url) = self.of.origin.locate(self.of.commit, self.file).await? else {
                 return Err(ModelError::new(ErrorKind::Invalid, "the file has no address"));
             };
-            let response = match http.get(&url, &headers).await {
-                Err(error) if error.kind == ErrorKind::Denied && fresh_refusals < 2 => {
-                    fresh_refusals += 1;
-                    continue;
-                }
-                answer => answer?,
-            };
+            // A hub that is told the range may sign its CDN's address for that range alone.
+            let (none, redirects) = (
+                HeaderMap::new(),
+                refused.as_ref().is_some_and(|cdn| cdn.origin() != url.origin()),
+            );
+            let response =
+                match http.get_with(&url, if redirects { &none } else { &headers }, &headers).await
+                {
+                    Err(error) if error.kind == ErrorKind::Denied && fresh_refusals < 2 => {
+                        fresh_refusals += 1;
+                        continue;
+                    }
+                    answer => answer?,
+                };
             *target = Some(response.url().clone());
             let uses_key = header(response.headers(), "x-amz-server-side-encryption")
                 .is_some_and(|kind| kind.contains("kms"));

@@ -12,7 +12,9 @@ use lattice_common::{
     api::{ModelReport, ModelState, names, stored_time},
     cluster::{Retry, call},
     daemon::Awaiting,
-    model::{Access, ErrorKind, ListedModel, ModelError, ModelList, Origin, http::Patience},
+    model::{
+        Access, Address, ErrorKind, ListedModel, ModelError, ModelList, Origin, http::Patience,
+    },
 };
 use tokio::{
     sync::watch,
@@ -22,7 +24,7 @@ use tokio::{
 use super::{
     pull::{Progress, Pull},
     scrub,
-    space::Limits,
+    space::{Floor, Limits},
     store::Store,
 };
 use crate::cluster::{follow_config_map, report_part};
@@ -40,7 +42,7 @@ pub(crate) struct Follower {
     pub(crate) namespace: String,
     pub(crate) store: Store,
     pub(crate) host_path: Option<std::path::PathBuf>,
-    pub(crate) floor: Option<u64>,
+    pub(crate) floor: Option<Floor>,
     pub(crate) connections: usize,
     pub(crate) patience: Patience,
     pub(crate) scrub_interval: Duration,
@@ -77,11 +79,18 @@ impl Follower {
     }
 
     async fn keep(&self, mut lists: watch::Receiver<Option<ModelList>>, reports: &Reports) {
-        let mut setbacks = HashMap::new();
+        let (mut setbacks, mut holds) = (HashMap::new(), Vec::new());
         loop {
             let list = lists.borrow_and_update().clone();
             if let Some(list) = list {
                 let states = self.survey(&list, &setbacks).await;
+                drop(std::mem::replace(
+                    &mut holds,
+                    list.models
+                        .iter()
+                        .filter_map(|model| self.store.hold(&model.pin.version()))
+                        .collect(),
+                ));
                 let is_next = |model: &&ListedModel| {
                     states
                         .get(&model.pin.version())
@@ -125,7 +134,10 @@ impl Follower {
     }
 
     fn gives_way(&self, model: &ListedModel, old: &ModelList, new: &ModelList) -> bool {
-        let now = new.models.iter().find(|found| found.pin == model.pin && found.is_needed());
+        let now = new.models.iter().find(|found| {
+            found.pin == model.pin
+                && (found.is_needed() || self.store.manifest(&found.pin).is_some())
+        });
         let newly_awaited = |found: &&ListedModel| found.awaited && !old.models.contains(found);
         let is_overtaken = now.is_some_and(|now| !now.awaited)
             && new
@@ -223,6 +235,15 @@ impl Follower {
         list: &ModelList,
         reports: &Reports,
     ) -> Result<(), ModelError> {
+        if let Address::Folder(_) = model.pin.address {
+            return Err(ModelError::new(
+                ErrorKind::NotFound,
+                format!(
+                    "commit {} has not been imported on this node; run `lattice-agent cache import`",
+                    model.pin.commit
+                ),
+            ));
+        }
         let mut access = Access::from_environment();
         if let Some(name) = &model.secret {
             let secret =
@@ -261,7 +282,7 @@ impl Follower {
                     (report.state, report.bytes_done, report.bytes_total) =
                         (ModelState::Fetching, progress.done.get(), progress.total.get());
                     (report.reason, report.message) = (None, None);
-                    let moved = *report != before;
+                    let moved = *report != before || progress.is_rereading();
                     report.last_progress =
                         moved.then(|| stored_time(Timestamp::now())).or(before.last_progress);
                     moved

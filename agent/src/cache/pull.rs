@@ -24,9 +24,14 @@ const FILES_AT_ONCE: usize = 4;
 pub(crate) struct Progress {
     pub(crate) done: Cell<u64>,
     pub(crate) total: Cell<u64>,
+    /// Files that are being hashed again, which can take minutes and shows in no count.
+    rereading: Cell<usize>,
 }
 
 impl Progress {
+    pub(super) fn is_rereading(&self) -> bool {
+        self.rereading.get() > 0
+    }
     pub(super) fn add(&self, bytes: u64) {
         self.done.set(self.done.get() + bytes);
     }
@@ -106,7 +111,9 @@ impl Pull<'_> {
         if !path.metadata().is_ok_and(|found| found.len() == file.size) {
             return Ok(None);
         }
+        self.progress.rereading.update(|files| files + 1);
         let hashes = blocking(move || Ok(hash_file(&path, &expected, None).ok())).await?;
+        self.progress.rereading.update(|files| files - 1);
         let Some(sound) = hashes.filter(|hashes| {
             recorded.map_or(hashes.matches != Some(false), |known| *known == hashes.sha256)
         }) else {

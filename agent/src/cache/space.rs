@@ -7,7 +7,10 @@ use std::{
 };
 
 use indicatif::HumanBytes;
-use lattice_common::model::{ErrorKind, ModelError, ModelFile, Pin};
+use lattice_common::{
+    model::{ErrorKind, ModelError, ModelFile, Pin},
+    quantity,
+};
 
 use super::{
     partial,
@@ -16,12 +19,36 @@ use super::{
 
 const MOST_DEFAULT_FLOOR: u64 = 10 << 30;
 
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Floor {
+    Bytes(u64),
+    Percent(u8),
+}
+
+impl std::str::FromStr for Floor {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.strip_suffix('%') {
+            Some(number) => number
+                .parse()
+                .ok()
+                .filter(|percent| *percent < 100)
+                .map(Self::Percent)
+                .ok_or_else(|| "expected a whole percentage below 100".to_owned()),
+            None => quantity::whole(text)
+                .map(|bytes| Self::Bytes(bytes.unsigned_abs()))
+                .map_err(|error| error.to_string()),
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Limits {
     /// The most that the cache may hold.
     pub(crate) budget: Option<u64>,
     /// What must stay free on its disk. Absent: a twentieth, and at most 10 GiB.
-    pub(crate) floor: Option<u64>,
+    pub(crate) floor: Option<Floor>,
     /// The versions that must stay. Absent: all.
     pub(crate) protected: Option<BTreeSet<String>>,
 }
@@ -64,8 +91,12 @@ pub(super) fn make_room(
     let needed = wanted.iter().map(lacking).fold(0, u64::saturating_add);
     let disk = nix::sys::statvfs::statvfs(store.root())
         .map_err(|error| ModelError::at(store.root())(error.into()))?;
-    let floor =
-        limits.floor.unwrap_or((disk.blocks() * disk.fragment_size() / 20).min(MOST_DEFAULT_FLOOR));
+    let size = disk.blocks() * disk.fragment_size();
+    let floor = match limits.floor {
+        Some(Floor::Bytes(bytes)) => bytes,
+        Some(Floor::Percent(percent)) => size / 100 * u64::from(percent),
+        None => (size / 20).min(MOST_DEFAULT_FLOOR),
+    };
     let (free, used) = (
         disk.blocks_available() * disk.fragment_size(),
         blobs.values().chain(partials.values()).sum::<u64>(),
@@ -89,13 +120,8 @@ pub(super) fn make_room(
     let abandoned: Vec<_> = partials.iter().filter(|(id, _)| !wanted.contains_key(*id)).collect();
     let mut freed = orphans.iter().chain(&abandoned).map(|(_, size)| **size).sum();
     let may_go = |manifest: &&Manifest| {
-        // The CSI driver keeps a lock on each version that a pod has mounted.
-        let is_mounted = || {
-            fs::File::open(store.snapshot(&manifest.pin))
-                .is_ok_and(|folder| folder.try_lock().is_err())
-        };
         manifest.pin.version() != pin.version()
-            && !is_mounted()
+            && !store.is_held(&manifest.pin)
             && limits.protected.as_ref().is_some_and(|kept| !kept.contains(&manifest.pin.version()))
     };
     let mut victims = Vec::new();

@@ -201,6 +201,18 @@ impl Store {
         );
     }
 
+    /// Keeps every command from removing the version, for as long as the file is open.
+    pub(crate) fn hold(&self, version: &str) -> Option<File> {
+        File::open(self.root.join(snapshot_path(version)))
+            .ok()
+            .filter(|folder| folder.try_lock_shared().is_ok())
+    }
+
+    pub(crate) fn is_held(&self, pin: &Pin) -> bool {
+        File::open(self.snapshot(pin))
+            .is_ok_and(|folder| matches!(folder.try_lock(), Err(TryLockError::WouldBlock)))
+    }
+
     /// Whether every file is in place. Only a scrub reads their content.
     pub(crate) fn is_whole(&self, manifest: &Manifest) -> bool {
         let folder = self.snapshot(&manifest.pin);

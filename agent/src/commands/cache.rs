@@ -23,7 +23,7 @@ use crate::cache::{
     follow::Follower,
     pull::{Progress, Pull},
     scrub,
-    space::Limits,
+    space::{Floor, Limits},
     store::{Manifest, Store},
 };
 
@@ -36,9 +36,9 @@ pub(crate) struct Options {
     dir: PathBuf,
     #[arg(long, short, global = true, default_value = "table", value_name = "FORMAT")]
     output: Format,
-    /// What must stay free on the disk [default: a twentieth of it, and at most 10Gi]
-    #[arg(long, global = true, value_name = "SIZE", value_parser = bytes)]
-    min_free: Option<u64>,
+    /// What must stay free on the disk, as a size or a percentage [default: 5%, and at most 10Gi]
+    #[arg(long, global = true, value_name = "SIZE")]
+    min_free: Option<Floor>,
     /// Connections to the source at once
     #[arg(long, global = true, default_value_t = 8, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
     connections: u8,
@@ -354,6 +354,10 @@ impl Options {
             .filter(|(_, manifest)| manifest.pin.name == name)
             .collect();
         ensure!(!versions.is_empty(), "{name} is not in the cache");
+        ensure!(
+            versions.iter().all(|(_, manifest)| !store.is_held(&manifest.pin)),
+            "{name} is listed in the LatticeCluster, or a pod has it mounted"
+        );
         let lock = store.lock().await?;
         versions
             .iter()

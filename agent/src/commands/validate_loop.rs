@@ -22,17 +22,23 @@ use super::{
 };
 use crate::{
     cluster::Orders,
+    kernel_log::Bell,
     metrics::Metrics,
     validator::{Assessment, Validator},
 };
 
-/// How often the kernel log is read, and so how soon an Xid takes effect.
-const LOG_PERIOD: Duration = Duration::from_millis(500);
+/// How often the kernel log is read when no bell rings.
+const LOG_PERIOD: Duration = Duration::from_secs(1);
+/// Between two readings of a chatty log.
+const LOG_REST: Duration = Duration::from_millis(5);
+/// Lets the label go out before the disk and the probe take our one thread.
+const HEAD_START: Duration = Duration::from_millis(30);
 /// How long the first pass waits for the cluster, so that a restart shows no false `unknown`.
 const FIRST_ORDERS: Duration = Duration::from_secs(2);
 
 struct Loop {
     validator: Validator,
+    bell: Option<Bell>,
     interval: Duration,
     orders: Option<watch::Receiver<Orders>>,
     assessments: watch::Sender<Option<Arc<Assessment>>>,
@@ -71,7 +77,16 @@ pub(super) async fn run(
         ));
         orders = Some(link.watches.orders);
     }
-    let passes = Loop { validator, interval, orders, assessments, gate, metrics, awaiting };
+    let passes = Loop {
+        bell: validator.bell(),
+        validator,
+        interval,
+        orders,
+        assessments,
+        gate,
+        metrics,
+        awaiting,
+    };
     // Stopping changes nothing in the cluster: the Lease outlasts a restart.
     tokio::select! {
         () = stop => {}
@@ -110,9 +125,7 @@ impl Loop {
             self.awaiting.send_replace(Some(awaited));
             return;
         }
-        if let Some(Err(error)) = self.gate.as_ref().map(|gate| gate.write(assessment)) {
-            tracing::warn!(error = with_causes(&error), "cannot write the gate's verdict");
-        }
+        self.write_gate(assessment);
         self.assessments.send_replace(Some(assessment.clone()));
         if orders.is_none() {
             self.awaiting.send_replace(None);
@@ -127,14 +140,39 @@ impl Loop {
                     None => std::future::pending().await,
                 }
             };
+            let bell = async {
+                match &self.bell {
+                    Some(bell) => bell.rings().await,
+                    None => std::future::pending().await,
+                }
+            };
             tokio::select! {
-                () = sleep_until(until) => return,
+                () = sleep_until(until) => return, Ok(()) = bell => {}
                 Ok(()) = new_orders => return,
                 () = sleep(LOG_PERIOD) => {}
             }
             if self.validator.follow_log().await == Ok(true) {
-                return;
+                return self.raise_alarm().await;
             }
+            sleep(LOG_REST).await;
+        }
+    }
+
+    async fn raise_alarm(&mut self) {
+        let orders = self.orders.as_ref().map(|orders| orders.borrow().clone());
+        let is_heard = orders.as_ref().is_none_or(|orders| orders.awaited().is_none());
+        if let Some(assessment) =
+            is_heard.then(|| self.validator.assess_news(orders.as_ref())).flatten().map(Arc::new)
+        {
+            self.assessments.send_replace(Some(assessment.clone()));
+            sleep(HEAD_START).await;
+            self.write_gate(&assessment);
+        }
+    }
+
+    fn write_gate(&self, assessment: &Assessment) {
+        if let Some(Err(error)) = self.gate.as_ref().map(|gate| gate.write(assessment)) {
+            tracing::warn!(error = with_causes(&error), "cannot write the gate's verdict");
         }
     }
 }

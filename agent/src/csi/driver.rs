@@ -1,7 +1,7 @@
 //! Publishing and unpublishing volumes, and following the plan in between.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::HashMap,
     fs::{self, File},
     io,
     path::{Component, Path, PathBuf},
@@ -45,8 +45,8 @@ pub(crate) struct Driver {
     pub(crate) plan: watch::Sender<Option<MountPlan>>,
     pub(crate) models: watch::Sender<Option<ModelList>>,
     pub(crate) report: watch::Sender<Option<MountsReport>>,
-    /// Held while mounts change. It holds a shared lock on each mounted model, which the cache then does not evict.
-    in_use: Mutex<BTreeMap<String, File>>,
+    /// Held while mounts change. It has the cache's hold on each mounted model.
+    in_use: Mutex<Vec<File>>,
 }
 
 impl Driver {
@@ -70,11 +70,11 @@ impl Driver {
         let exclusively = move || {
             let mut in_use = this.in_use.lock().unwrap_or_else(PoisonError::into_inner);
             let (outcome, Places { pods, models, host, .. }) = (work(&this), &this.places);
-            let lock = |version: String| {
-                let folder = File::open(models.join(snapshot_path(&version))).ok()?;
-                folder.try_lock_shared().ok().map(|()| (version, folder))
-            };
-            *in_use = Table::read()?.versions(pods).into_iter().filter_map(lock).collect();
+            let mounted = Table::read()?.versions(pods);
+            *in_use = Store::open(models)
+                .iter()
+                .flat_map(|store| mounted.iter().filter_map(|version| store.hold(version)))
+                .collect();
             // With no plan, nothing is known to be unwanted.
             let plan = this.plan.borrow().clone();
             if let Some(plan) = plan {

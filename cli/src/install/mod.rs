@@ -10,7 +10,7 @@ pub(crate) mod uninstall;
 use std::fmt::Debug;
 
 use anyhow::{Context, bail};
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::core::v1::{Namespace, ResourceQuota};
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{Patch, PatchParams},
@@ -24,6 +24,7 @@ use lattice_common::{
     text::counted,
 };
 use serde::{Serialize, de::DeserializeOwned};
+use serde_json::json;
 
 use crate::{files, prompt, target::Target};
 use helm::{Chart, Helm, Release};
@@ -165,21 +166,24 @@ async fn carry_out(
     options: &Options,
 ) -> anyhow::Result<()> {
     for crd in api::crds() {
-        apply(client, &crd).await?;
+        apply(Api::all(client.clone()), &crd).await?;
         let name = crd.name_any();
         let established = await_condition(Api::all(client.clone()), &name, is_crd_established());
         tokio::time::timeout(REQUEST_LIMIT * 6, established)
             .await
             .with_context(|| format!("the CRD {name} is not served"))??;
     }
-    apply(client, cluster).await?;
+    apply(Api::all(client.clone()), cluster).await?;
     let wait = (!options.no_wait).then(|| format!("{}s", options.timeout.as_secs().max(1)));
     for release in &plan.releases {
         let Release { name, namespace, .. } = release;
         eprintln!("installing {name}");
         // It is not ours to label, and Istio leaves it out by itself.
         if namespace != "kube-system" {
-            apply(client, &namespace_for(release)).await?;
+            apply(Api::all(client.clone()), &namespace_for(release)).await?;
+            if !matches!(release.chart, Chart::BuiltIn) {
+                apply(Api::namespaced(client.clone(), namespace), &critical_pods_quota()?).await?;
+            }
         }
         helm.install(release, wait.as_deref()).with_context(|| {
             format!("cannot install {name}; mend the cause, and run this again to resume")
@@ -204,12 +208,19 @@ fn namespace_for(release: &Release) -> Namespace {
     namespace
 }
 
-async fn apply<K>(client: &Client, object: &K) -> anyhow::Result<()>
+/// GKE allows the system priority classes only in a namespace that has one.
+fn critical_pods_quota() -> serde_json::Result<ResourceQuota> {
+    let critical = json!({"scopeName": "PriorityClass", "operator": "In", "values": ["system-node-critical", "system-cluster-critical"]});
+    serde_json::from_value(
+        json!({"metadata": {"name": "lattice-critical-pods"}, "spec": {"hard": {"pods": "1M"}, "scopeSelector": {"matchExpressions": [critical]}}}),
+    )
+}
+
+async fn apply<K>(api: Api<K>, object: &K) -> anyhow::Result<()>
 where
     K: Resource<DynamicType = ()> + Clone + Serialize + DeserializeOwned + Debug,
 {
     let (name, params) = (object.name_any(), PatchParams::apply("lattice-install").force());
-    let applied =
-        call(Api::<K>::all(client.clone()).patch(&name, &params, &Patch::Apply(object))).await;
+    let applied = call(api.patch(&name, &params, &Patch::Apply(object))).await;
     applied.map(drop).with_context(|| format!("cannot apply {} {name}", K::kind(&())))
 }

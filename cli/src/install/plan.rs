@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    add_on::{AddOn, pinned},
+    add_on::{AddOn, Pinned, pinned},
     helm::{Chart, RELEASE, Release, local_chart},
     survey::Survey,
 };
@@ -59,7 +59,8 @@ impl Choices {
     }
 
     fn lattice(&self, cluster: &LatticeCluster, namespace: &str) -> Release {
-        let mut values = json!({});
+        // We apply the LatticeCluster ourselves, and values of an earlier release must not undo that.
+        let mut values = json!({"cluster": {"create": false}});
         if let Some(image) = &self.image {
             // A colon may also come before a registry's port. With a digest, the two halves join up again.
             let (repository, tag) = image
@@ -141,6 +142,21 @@ impl Choices {
         });
         plan.obstacles
             .extend(unknown.map(|(name, _)| format!("--values: there is no add-on {name}")));
+        let vgpu = AddOn::VolcanoVgpuDevicePlugin;
+        if let Some(Pinned { namespace, .. }) = all.get(&vgpu).filter(|_| spec.gpu.enabled) {
+            let has_ours =
+                survey.release(namespace, &vgpu.to_string()).is_some_and(|stored| stored.is_ours);
+            if has_ours && !vgpu.is_wanted(spec) {
+                plan.obstacles.push(format!("two device plugins would hand out each GPU; end HAMi's pods, and run `helm uninstall {vgpu} -n {namespace}`"));
+            } else if vgpu.is_wanted(spec)
+                && plan
+                    .releases
+                    .iter()
+                    .all(|release| release.name != AddOn::GpuOperator.to_string())
+            {
+                plan.notes.push("turn NVIDIA's device plugin off where the vGPU plugin runs, or both hand out each GPU".to_owned());
+            }
+        }
         plan.check(cluster, namespace, survey);
         Ok(plan)
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client, Resource, ResourceExt,
     api::{DeleteParams, Patch, PatchParams, PostParams},
     runtime::wait::await_condition,
 };
@@ -129,18 +129,19 @@ impl Project<'_> {
         read_only: bool,
     ) -> anyhow::Result<String> {
         self.storage(storage).await?;
-        let owner = match to {
-            Found::Job(job) => job.spec.owner.clone(),
-            Found::Service(service) => service.spec.owner.clone(),
+        let (owner, reference) = match to {
+            Found::Job(job) => (job.spec.owner.clone(), job.owner_ref(&())),
+            Found::Service(service) => (service.spec.owner.clone(), service.owner_ref(&())),
         };
         let (api, target) = (self.attachments(), to.as_target());
-        let wanted = StorageAttachmentSpec {
+        let mut wanted = StorageAttachmentSpec {
             storage: storage.to_owned(),
             target: target.clone(),
             read_only,
             owner,
         }
         .into_resource(self.namespace);
+        wanted.metadata.owner_references = reference.map(|reference| vec![reference]);
         let name = match call(api.create(&PostParams::default(), &wanted)).await {
             Err(error) if error.is_conflict() => {
                 bail!("{storage} is already attached to {target}, or still being detached")

@@ -1,5 +1,4 @@
 // Keeps the parts of a page that are marked data-live current. Forms outside them keep what was typed.
-"use strict";
 
 const PERIOD_MS = 2000;
 const address = new URL(location.href);

@@ -37,7 +37,8 @@ impl Default for ModelCache {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "(self.source == 's3') == has(self.uri)", "message": "an s3 model needs a uri, and no other takes one"}
+    {"rule": "(self.source == 's3') == has(self.uri)", "message": "an s3 model needs a uri, and no other takes one"},
+    {"rule": "self.source != 'imported' || (has(self.revision) && self.revision.matches('^[0-9a-f]{40}$'))", "message": "an imported model's revision is the commit that the import printed"}
 ]))]
 pub struct ModelSpec {
     #[serde(default)]
@@ -50,6 +51,7 @@ pub struct ModelSpec {
     pub name: String,
     /// A branch, tag or commit, which is pinned once. Absent: main. For s3, change it to take up new files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 255))]
     pub revision: Option<String>,
     /// For s3: s3://BUCKET/PREFIX/.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -74,6 +76,8 @@ pub enum ModelSource {
     #[default]
     HuggingFace,
     S3,
+    /// Put on each node with `lattice-agent cache import`. Its revision is the commit that this prints.
+    Imported,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

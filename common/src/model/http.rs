@@ -73,6 +73,16 @@ impl Http {
 
     /// A successful response, after redirects, rate limits and passing failures.
     pub async fn get(&self, url: &Url, headers: &HeaderMap) -> Result<Response, ModelError> {
+        self.get_with(url, headers, headers).await
+    }
+
+    /// Sends `here` to the address's own origin, and `beyond` to those that it redirects to.
+    pub async fn get_with(
+        &self,
+        url: &Url,
+        here: &HeaderMap,
+        beyond: &HeaderMap,
+    ) -> Result<Response, ModelError> {
         let (mut retry, mut failures, mut limits) = (Retry::default(), 0, 0);
         loop {
             while let Some(until) = self
@@ -84,7 +94,7 @@ impl Http {
             {
                 sleep_until(until).await;
             }
-            let error = match self.follow(url.clone(), headers).await {
+            let error = match self.follow(url.clone(), here, beyond).await {
                 Ok(response) if response.status().is_success() => return Ok(response),
                 Ok(response) => {
                     let (status, asked) = (response.status(), advertised_wait(response.headers()));
@@ -118,12 +128,18 @@ impl Http {
         }
     }
 
-    async fn follow(&self, mut url: Url, headers: &HeaderMap) -> Result<Response, ModelError> {
+    async fn follow(
+        &self,
+        mut url: Url,
+        here: &HeaderMap,
+        beyond: &HeaderMap,
+    ) -> Result<Response, ModelError> {
+        let first = url.origin();
         for _ in 0..MOST_REDIRECTS {
             let mut request = self
                 .client
                 .get(url.clone())
-                .headers(headers.clone())
+                .headers(if url.origin() == first { here } else { beyond }.clone())
                 .header(ACCEPT_ENCODING, "identity");
             if let Some((_, token)) =
                 self.token.as_ref().filter(|(origin, _)| *origin == url.origin())

@@ -1,6 +1,6 @@
 //! Which of a model's files to fetch. Repositories hold the same weights in several formats.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use globset::{Glob, GlobSet};
 use serde::{Deserialize, Serialize};
@@ -50,8 +50,26 @@ fn format(path: &str) -> Option<usize> {
         .filter(|_| !path.ends_with("training_args.bin"))
 }
 
-fn folder(path: &str) -> &str {
-    path.rsplit_once('/').map_or("", |(folder, _)| folder)
+/// Files that may be copies of each other: those of one folder, with an adapter's apart.
+fn group(path: &str) -> (&str, bool) {
+    let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+    (folder, name.starts_with("adapter"))
+}
+
+/// Small weights beside the model's own and under a name of their own, such as a second head's.
+fn is_extra(file: &ModelFile, chosen: &[&ModelFile]) -> bool {
+    let stem = |file: &ModelFile| {
+        file.path
+            .rsplit('/')
+            .next()
+            .and_then(|name| name.split('.').next())
+            .unwrap_or_default()
+            .to_owned()
+    };
+    let name = stem(file);
+    !name.contains("model")
+        && chosen.iter().all(|other| stem(other) != name)
+        && file.size < chosen.iter().map(|other| other.size / 20).sum()
 }
 
 fn is_copy(path: &str) -> bool {
@@ -65,15 +83,15 @@ impl Selection {
         files: Vec<ModelFile>,
     ) -> Result<(Vec<ModelFile>, Vec<String>), ModelError> {
         let (include, exclude) = (patterns(&self.include)?, patterns(&self.exclude)?);
-        let offered: Vec<&str> = files
-            .iter()
-            .map(|file| file.path.as_str())
-            .filter(|path| !exclude.is_match(path))
-            .collect();
+        let offered: Vec<_> = files.iter().filter(|file| !exclude.is_match(&file.path)).collect();
         let wanted: HashSet<String> = if self.include.is_empty() {
             one_format(&offered)
         } else {
-            offered.into_iter().filter(|path| include.is_match(path)).map(str::to_owned).collect()
+            offered
+                .into_iter()
+                .map(|file| file.path.clone())
+                .filter(|path| include.is_match(path))
+                .collect()
         };
         let (kept, others): (Vec<_>, Vec<_>) =
             files.into_iter().partition(|file| wanted.contains(&file.path));
@@ -82,24 +100,27 @@ impl Selection {
 }
 
 /// Each folder keeps its own best format, since a pipeline's parts need not share one.
-fn one_format(paths: &[&str]) -> HashSet<String> {
-    let has_own_weights = paths.iter().any(|path| format(path).is_some() && !is_copy(path));
-    let has_index =
-        paths.contains(&"model.safetensors.index.json") || paths.contains(&"model.safetensors");
-    let mut best = std::collections::HashMap::new();
-    for (path, rank) in paths.iter().filter_map(|path| Some((path, format(path)?))) {
-        best.entry(folder(path))
-            .and_modify(|best: &mut usize| *best = rank.min(*best))
-            .or_insert(rank);
+fn one_format(files: &[&ModelFile]) -> HashSet<String> {
+    let has_own_weights =
+        files.iter().any(|file| format(&file.path).is_some() && !is_copy(&file.path));
+    let has_index = files.iter().any(|file| {
+        ["model.safetensors.index.json", "model.safetensors"].contains(&file.path.as_str())
+    });
+    let mut groups: HashMap<_, BTreeMap<usize, Vec<&ModelFile>>> = HashMap::new();
+    for (file, rank) in files.iter().filter_map(|file| Some((*file, format(&file.path)?))) {
+        groups.entry(group(&file.path)).or_default().entry(rank).or_default().push(file);
     }
-    let is_wanted = |path: &&&str| match format(path) {
-        _ if has_own_weights && is_copy(path) => false,
+    let is_wanted = |file: &&&ModelFile| match (
+        format(&file.path),
+        groups.get(&group(&file.path)).and_then(BTreeMap::first_key_value),
+    ) {
+        _ if has_own_weights && is_copy(&file.path) => false,
         // Mistral's repositories hold the indexed shards once more, as one file.
-        Some(_) if has_index && path.starts_with("consolidated") => false,
-        Some(rank) => best.get(folder(path)) == Some(&rank),
-        None => true,
+        (Some(_), _) if has_index && file.path.starts_with("consolidated") => false,
+        (Some(rank), Some((best, chosen))) => rank == *best || is_extra(file, chosen),
+        _ => true,
     };
-    paths.iter().filter(is_wanted).map(ToString::to_string).collect()
+    files.iter().filter(is_wanted).map(|file| file.path.clone()).collect()
 }
 
 #[cfg(test)]
@@ -112,7 +133,7 @@ mod tests {
             .split(' ')
             .map(|path| ModelFile {
                 path: path.into(),
-                size: 1,
+                size: if path.starts_with("head") { 1 } else { 100 },
                 checksum: Checksum::Etag(String::new()),
             })
             .collect();
@@ -133,6 +154,10 @@ mod tests {
         assert_eq!(
             kept(many, &["original/", "config.json"], &["*.pth"]),
             "config.json original/p.json"
+        );
+        assert_eq!(
+            kept("adapter_model.safetensors p.bin head.pt p.h5", &[], &[]),
+            "adapter_model.safetensors p.bin head.pt"
         );
         assert_eq!(kept("config.json p.bin flax.msgpack", &[], &[]), "config.json p.bin");
         assert_eq!(kept("config.json onnx/model.onnx", &[], &[]), "config.json onnx/model.onnx");

@@ -24,6 +24,8 @@ pub struct Attached {
     pub may_change_modes: bool,
     /// The node that has it mounted, if no other can meanwhile.
     pub only_node: Option<String>,
+    /// The backend would not allow a second pod of the workload.
+    pub is_exclusive: bool,
 }
 
 /// What each workload has attached, or why it must wait.
@@ -38,6 +40,7 @@ impl Platform {
             read_only: attach.read_only,
             may_change_modes: true,
             only_node: None,
+            is_exclusive: false,
         });
         let Some(all) = &self.attachments else { return Ok(assumed.collect()) };
         all.get(&workload.id)

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{
-    Platform, Workload,
+    Platform, Workload, WorkloadKind,
     gpu::{GpuRequest, Grant, requirement, split_product_labels},
     models, mounts, non_empty,
 };
@@ -158,7 +158,11 @@ impl Template<'_> {
                 let with_models = self.platform.backends.models.values().map(|version| lattice_common::model::node_label(version));
                 let labels = self.gpu.map(|_| self.platform.label_key.clone()).into_iter().chain(with_models);
                 let all: Vec<_> = labels.map(|key| requirement(&key, "In", ["true".into()])).chain(all).collect();
-                vec![json!({"matchExpressions": non_empty(&all)?})]
+                // A service would be rolled whenever that node changed.
+                let attached = self.platform.attached(self.workload).into_iter().flatten().filter(|_| self.workload.id.kind == WorkloadKind::Job);
+                let nodes: Vec<_> = attached.filter_map(|attached| Some(requirement("metadata.name", "In", [attached.only_node?]))).collect();
+                if all.is_empty() && nodes.is_empty() { return None; }
+                vec![json!({"matchExpressions": non_empty(&all), "matchFields": non_empty(&nodes)})]
             }
             Placement::Planned(nodes) => match nodes.values().cloned().collect::<Option<Vec<_>>>() {
                 Some(hosts) => vec![with(&all, requirement(HOSTNAME_LABEL, "In", hosts))],

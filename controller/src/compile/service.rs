@@ -202,9 +202,8 @@ pub fn render(
         json!({
             // Left to the autoscaler, where there is one.
             "replicas": metrics.is_empty().then_some(spec.replicas.min),
-            // Kubernetes rounds a quarter down to none, and then waits for ever on a full pool.
-"strategy": (gpu.is_some() && (2..4).contains(&spec.replicas.min)).then(|| json!({"rollingUpdate": {"maxUnavailable": 1}})),
-"progressDeadlineSeconds": startup.as_secs().min(1 << 30) + 600,
+            "strategy": strategy(&workload, platform, spec.replicas.min),
+        "progressDeadlineSeconds": startup.as_secs().min(1 << 30) + 600,
             "selector": {"matchLabels": selector},
             "template": template,
         }),
@@ -231,6 +230,16 @@ pub fn render(
         objects.push(monitor);
     }
     Ok(objects)
+}
+
+/// `None` leaves it to Kubernetes, which starts new replicas before it stops old ones.
+fn strategy(workload: &Workload<'_>, platform: &Platform, replicas: u32) -> Option<Value> {
+    if platform.attached(workload).into_iter().flatten().any(|attached| attached.is_exclusive) {
+        return Some(json!({"type": "Recreate"}));
+    }
+    // It rounds a quarter down to none, and then waits for ever on a full pool.
+    (workload.gpu.is_some() && (2..4).contains(&replicas))
+        .then(|| json!({"rollingUpdate": {"maxUnavailable": 1}}))
 }
 
 /// Returns the name of the container port to scrape.

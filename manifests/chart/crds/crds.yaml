@@ -567,6 +567,7 @@ spec:
                               type: array
                             revision:
                               description: "A branch, tag or commit, which is pinned once. Absent: main. For s3, change it to take up new files."
+                              maxLength: 255
                               nullable: true
                               type: string
                             secretRef:
@@ -578,6 +579,7 @@ spec:
                               enum:
                               - huggingface
                               - s3
+                              - imported
                               type: string
                             uri:
                               description: "For s3: s3://BUCKET/PREFIX/."
@@ -589,6 +591,10 @@ spec:
                           x-kubernetes-validations:
                           - message: an s3 model needs a uri, and no other takes one
                             rule: (self.source == 's3') == has(self.uri)
+                          - message: an imported model's revision is the commit that the import printed
+                            rule: >-
+                              self.source != 'imported' || (has(self.revision) &&
+                              self.revision.matches('^[0-9a-f]{40}$'))
                         maxItems: 256
                         type: array
                       path:

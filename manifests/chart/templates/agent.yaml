@@ -36,7 +36,7 @@ spec:
       initContainers:
         - name: own-model-folder
           {{- include "lattice.container" . | nindent 10 }}
-          command: [chown, "65532:65532", /models]
+          command: [chown, -R, "65532:65532", /models]
           env: [{name: NVIDIA_VISIBLE_DEVICES, value: void}]
           resources: {{ toJson .Values.modelCache.resources }}
           securityContext:
@@ -81,6 +81,7 @@ spec:
             - run
             - --node-name=$(NODE_NAME)
             - --dir=/models
+            - --min-free={{ .Values.modelCache.minFree }}
             - --host-path={{ include "lattice.modelPath" . }}
             {{- include "lattice.arguments" . | nindent 12 }}
           args: {{ toJson .Values.modelCache.extraArgs }}

@@ -72,7 +72,8 @@ spec:
   variables:
     - {name: metadata, expression: "(oldObject == null ? object : oldObject).metadata"}
   validations:
-    - expression: "!(request.namespace in ['kube-system', '{{ .Release.Namespace }}'])"
+    - expression: >-
+        !(request.namespace in {{ append .Values.controller.barredNamespaces .Release.Namespace | toJson }})
       message: Lattice runs no workload in a system namespace
     - expression: >-
         variables.metadata.?ownerReferences.orValue([]).exists(owner, owner.apiVersion.startsWith('lattice.dev/')) ||

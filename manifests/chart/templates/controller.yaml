@@ -48,3 +48,12 @@ spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector: {matchLabels: {app.kubernetes.io/name: lattice-controller}}
+---
+# GKE allows the system priority classes only in a namespace that has such a quota.
+apiVersion: v1
+kind: ResourceQuota
+metadata: {name: lattice-critical-pods, namespace: {{ .Release.Namespace | quote }}}
+spec:
+  hard: {pods: 1M}
+  scopeSelector:
+    matchExpressions: [{scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}]

@@ -8,7 +8,7 @@ metadata:
   annotations: {helm.sh/resource-policy: keep}
 data:
   policy.yaml: {{ empty .Values.queues.policy | ternary $policy (toYaml .Values.queues.policy) | toJson }}
-{{- with deepCopy .Values.cluster.spec }}
+{{- with and .Values.cluster.create (deepCopy .Values.cluster.spec) }}
 {{- if hasKey (.gpu | default dict) "modelCache" }}
 {{- $_ := set .gpu.modelCache "path" (include "lattice.modelPath" $) }}
 {{- end }}

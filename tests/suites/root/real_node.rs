@@ -104,7 +104,7 @@ pub(super) fn install(cluster: &Cluster, host: &SimulatedHost, spec: &str, flags
     fs::write(&file, crate::support::resource("LatticeCluster", "c", spec)).unwrap();
     let installed = cluster.lattice(&format!(
         "install -f {} --image {IMAGE} --allow-unencrypted-traffic --timeout 2m --skip gpu-operator --skip volcano --skip prometheus-adapter \
-         --set agent.hostRoot={},agent.interval=1s,modelCache.path=/var/lib/models {flags}",
+         --set agent.hostRoot={},agent.interval=1s,modelCache.path=/var/lib/models,modelCache.minFree=1Mi {flags}",
         file.display(),
         host.root().display()
     ));

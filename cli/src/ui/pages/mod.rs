@@ -132,7 +132,7 @@ impl Console {
                     title { (title) " · Lattice" }
                     link rel="icon" href="data:,";
                     link rel="stylesheet" href="/style.css";
-                    script src="/live.js" defer {}
+                    script type="module" src="/live.js" {}
                 }
                 body {
                     a.skip href="#main" { "Skip to the content" }

@@ -11,13 +11,13 @@ use lattice_common::{
     api::names,
     cluster::{ClusterError, call},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     context::{Context, post_params},
     world::{
         KINDS, Kind,
-        facts::{Child, digest},
+        facts::{Child, digest, owner_name},
     },
 };
 
@@ -101,9 +101,7 @@ impl Children {
         };
         let remember = |stored: DynamicObject| {
             let child = Child::new(stored.clone());
-            self.written
-                .borrow_mut()
-                .insert(child.text("uid").to_owned(), (digest(wanted), child.digest));
+            self.written.borrow_mut().insert(child.uid, (digest(wanted), child.digest));
             store.wrote(stored);
         };
         let existing = match store.get(namespace, name) {
@@ -122,34 +120,30 @@ impl Children {
                 }
             }
         };
-        let owner_name = |object: &Value| {
-            ["kind", "name"].map(|field| object["metadata"]["ownerReferences"][0][field].clone())
-        };
-        if existing.is_deleting()
+        if existing.is_deleting
             || (existing.owner.as_deref() != Some(owner)
-                && owner_name(&existing.object) == owner_name(wanted))
+                && existing.owner_name == owner_name(wanted))
         {
             return Err(ChildError::Leaving(describe(wanted)));
         }
         if existing.owner.as_deref() != Some(owner) {
             return Err(ChildError::Clash(describe(wanted)));
         }
-        let is_watched = store.get(namespace, name).is_some();
-        let replacement = match kind.name {
-            // Their specs cannot change.
-            "Job" | "ResourceClaimTemplate" | "Workload" if is_watched => return Ok(()),
-            "Job" | "ResourceClaimTemplate" | "Workload" => {
-                let mut relabelled = existing.object.clone();
-                relabelled["metadata"]["labels"] = wanted["metadata"]["labels"].clone();
-                relabelled
-            }
-            _ if self.written.borrow().get(existing.text("uid"))
-                == Some(&(digest(wanted), existing.digest)) =>
-            {
-                return Ok(());
-            }
-            _ => over(&existing.object, wanted),
-        };
+        // Their specs cannot change.
+        let is_fixed = ["Job", "ResourceClaimTemplate", "Workload"].contains(&kind.name);
+        let is_as_written =
+            self.written.borrow().get(&existing.uid) == Some(&(digest(wanted), existing.digest));
+        if store.get(namespace, name).is_some() && (is_fixed || is_as_written) {
+            return Ok(());
+        }
+        let mut replacement = json!(call(api.get(name)).await.map_err(failed)?);
+        if replacement["metadata"]["uid"] != existing.uid {
+            return Err(ChildError::Leaving(describe(wanted)));
+        } else if is_fixed {
+            replacement["metadata"]["labels"] = wanted["metadata"]["labels"].clone();
+        } else {
+            replacement = over(&replacement, wanted);
+        }
         call(api.replace(name, &post_params(), &decode(replacement)?))
             .await
             .map(remember)
@@ -166,14 +160,19 @@ impl Children {
     ) {
         let is_wanted = |kind: &Kind, child: &Child| {
             wanted.iter().any(|object| {
-                Kind::of(object) == Some(kind) && object["metadata"]["name"] == child.text("name")
+                Kind::of(object) == Some(kind) && object["metadata"]["name"] == child.name
             })
         };
         for (kind, child) in owned.iter().filter(|(kind, child)| {
-            !kept.contains(&kind.name) && !child.is_deleting() && !is_wanted(kind, child)
+            !kept.contains(&kind.name) && !child.is_deleting && !is_wanted(kind, child)
         }) {
-            context.note("a child", child.text("name"), delete(context, kind, child).await);
+            context.note("a child", &child.name, delete(context, kind, child).await);
         }
+    }
+
+    /// Nothing of a job that has stopped is restored again.
+    pub(crate) fn forget(&self, child: &Child) {
+        self.written.borrow_mut().remove(&child.uid);
     }
 
     /// Every child by its owner's UID. Forgets those that are gone.
@@ -185,7 +184,7 @@ impl Children {
         let mut earlier = self.written.take();
         for kind in &KINDS {
             for child in context.world.children(kind).all() {
-                self.written.borrow_mut().extend(earlier.remove_entry(child.text("uid")));
+                self.written.borrow_mut().extend(earlier.remove_entry(&child.uid));
                 all.entry(child.owner.clone().unwrap_or_default()).or_default().push((kind, child));
             }
         }
@@ -265,11 +264,7 @@ pub(crate) async fn delete(
     kind: &Kind,
     child: &Child,
 ) -> Result<(), ClusterError> {
-    let params = DeleteParams::background().preconditions(Preconditions {
-        uid: Some(child.text("uid").to_owned()),
-        resource_version: None,
-    });
-    call(api(context, kind, child.text("namespace")).delete(child.text("name"), &params))
-        .await
-        .map(drop)
+    let params = DeleteParams::background()
+        .preconditions(Preconditions { uid: Some(child.uid.clone()), resource_version: None });
+    call(api(context, kind, &child.namespace).delete(&child.name, &params)).await.map(drop)
 }

@@ -20,7 +20,7 @@ use lattice_common::{
     metrics::sample,
     model::{
         Access, Address, ErrorKind, ListedModel, ModelError, ModelList, Origin, Pin, Selection,
-        http::Patience, node_label,
+        http::Patience, is_hex, node_label,
     },
 };
 use lattice_controller::compile::Workload;
@@ -65,6 +65,7 @@ type Resolved = (Result<String, ModelError>, Timestamp);
 fn unpinned(spec: &ModelSpec) -> Pin {
     let address = match spec.source {
         ModelSource::HuggingFace => Address::Hub(spec.name.clone()),
+        ModelSource::Imported => Address::Folder(spec.name.clone().into()),
         ModelSource::S3 => Address::S3(spec.uri.clone().unwrap_or_default()),
     };
     let selection = Selection { include: spec.include.clone(), exclude: spec.exclude.clone() };
@@ -192,6 +193,9 @@ impl Models {
             before.pin == Pin { commit: before.pin.commit.clone(), ..wanted.clone() }
         }) {
             return Ok(before.pin.clone());
+        }
+        if spec.source != ModelSource::S3 && is_hex(&wanted.revision, 40) {
+            return Ok(Pin { commit: wanted.revision.clone(), ..wanted });
         }
         let (mut access, mut request) = (Access::from_environment(), (wanted, None));
         if let Some(name) = &spec.secret_ref {

@@ -13,7 +13,7 @@ use lattice_common::{
 use lattice_controller::{
     compile::job,
     fleet::{Trust, pods::PodFacts},
-    lifecycle::{self, Action, ChildJob, NodeState, Observed},
+    lifecycle::{self, Action, NodeState, Observed},
 };
 
 use super::{Pass, Update, launch::Launcher, store_all};
@@ -72,9 +72,9 @@ impl Attempts {
             let stored =
                 world.children(runner_kind(&entry.job)).get(entry.namespace(), entry.name());
             let stored = stored.filter(|child| child.owner.as_deref() == Some(entry.uid()));
-            let child = stored.as_ref().map(|child| ChildJob::from(&child.object));
+            let child = stored.as_ref().and_then(|child| child.job.as_deref());
             let recorded = entry.job.admission().and_then(|admission| admission.child.as_deref());
-            let uid = recorded.or(child.as_ref().map(|child| child.uid.as_str()));
+            let uid = recorded.or(child.map(|child| child.uid.as_str()));
             let (pods, gone) = (pass.pods_of(uid), uid.and_then(|uid| earlier.remove_entry(uid)));
             let claims: Vec<_> = job::claim_names(&entry.job)
                 .filter_map(|(name, _)| world.claims.get(entry.namespace(), &name))
@@ -84,7 +84,7 @@ impl Attempts {
                 .chain(pods.iter().map(|pod| pod.uid.as_str()))
                 .chain(claims.iter().map(|claim| claim.uid.as_str()));
             let seen = Observed {
-                child: child.as_ref(),
+                child,
                 pods,
                 gone: &gone.iter().flat_map(|(_, pods)| pods).collect::<Vec<_>>(),
                 node: &|name, pod| node_state(pass, &entry.job, name, pod),

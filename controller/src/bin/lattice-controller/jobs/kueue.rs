@@ -108,7 +108,7 @@ pub(super) async fn pass<'a>(
             }
             Some(found) => waits(&format!(
                 "waits for Kueue to admit Workload {} to LocalQueue {}",
-                found.text("name"),
+                found.name,
                 local_queue(&entry.job)
             )),
             None => pass
@@ -191,10 +191,9 @@ fn offer_to_kueue(pass: &Pass<'_>, Candidate { entry, shape }: &Candidate<'_>) -
 
 async fn patch_status(pass: &Pass<'_>, workload: &Child, status: Value) {
     let patch = Patch::Merge(
-        json!({"metadata": {"resourceVersion": workload.text("resourceVersion")}, "status": status}),
+        json!({"metadata": {"resourceVersion": workload.object["metadata"]["resourceVersion"]}, "status": status}),
     );
-    let (api, name) =
-        (children::api(pass.context, KIND, workload.text("namespace")), workload.text("name"));
+    let (api, name) = (children::api(pass.context, KIND, &workload.namespace), &workload.name);
     let patched = call(api.patch_status(name, &PatchParams::default(), &patch)).await;
     pass.context.note(
         "a Workload",

@@ -1,6 +1,6 @@
 //! Creating an attempt's objects, keeping them as compiled, and holding a job whose objects are refused.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, rc::Rc, time::Duration};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -36,8 +36,48 @@ struct Setback {
 #[derive(Default)]
 pub(super) struct Launcher {
     setbacks: HashMap<String, Setback>,
-    /// For each running job: its generation and the versions of the scene and the children, when last checked.
-    maintained: HashMap<String, (Option<i64>, u64, u64)>,
+    /// By the UID of each admitted job.
+    maintained: HashMap<String, Maintained>,
+    turn: usize,
+}
+
+/// A job's supporting objects, as they were when they were last known to be right.
+struct Maintained {
+    generation: Option<i64>,
+    scene_version: u64,
+    children: Vec<(&'static Kind, Rc<Child>)>,
+}
+
+impl Maintained {
+    fn of(pass: &Pass<'_>, entry: &JobEntry, objects: &[Value]) -> Self {
+        let stored = |object: &Value| {
+            let kind = Kind::of(object).filter(|kind| kind.name != "Job")?;
+            Some((
+                kind,
+                pass.context
+                    .world
+                    .children(kind)
+                    .get(entry.namespace(), object["metadata"]["name"].as_str()?)?,
+            ))
+        };
+        Self {
+            generation: entry.job.metadata.generation,
+            scene_version: pass.scene.version,
+            children: objects.iter().filter_map(stored).collect(),
+        }
+    }
+
+    fn holds(&self, pass: &Pass<'_>, entry: &JobEntry) -> bool {
+        let is_untouched = |(kind, child): &(&Kind, Rc<Child>)| {
+            pass.context
+                .world
+                .children(kind)
+                .get(&child.namespace, &child.name)
+                .is_some_and(|now| now.digest == child.digest)
+        };
+        (self.generation, self.scene_version) == (entry.job.metadata.generation, pass.scene.version)
+            && self.children.iter().all(is_untouched)
+    }
 }
 
 enum Failure {
@@ -132,13 +172,21 @@ impl Launcher {
 
     /// Restores what was edited or removed by hand, and follows changes of dependencies.
     pub(super) async fn maintain(&mut self, pass: &Pass<'_>, entries: &[&JobEntry]) {
-        let (context, children_version) = (pass.context, pass.context.world.children_version());
-        let as_of = |entry: &JobEntry| {
-            (entry.job.metadata.generation, pass.scene.version, children_version)
-        };
-        let earlier = std::mem::take(&mut self.maintained);
-        let (current, due): (Vec<&JobEntry>, Vec<_>) =
-            entries.iter().partition(|entry| earlier.get(entry.uid()) == Some(&as_of(entry)));
+        let (mut earlier, mut due) = (std::mem::take(&mut self.maintained), Vec::new());
+        for entry in entries {
+            match earlier.remove_entry(entry.uid()).filter(|(_, known)| known.holds(pass, entry)) {
+                Some((uid, known)) => drop(self.maintained.insert(uid, known)),
+                None => due.push(*entry),
+            }
+        }
+        earlier
+            .values()
+            .flat_map(|known| &known.children)
+            .for_each(|(_, child)| pass.children.forget(child));
+        // After a restart every job is due. Each pass takes others, so that one that fails blocks none.
+        self.turn += MOST_WRITES;
+        let first = self.turn.checked_rem(due.len()).unwrap_or(0);
+        due.rotate_left(first);
         let restore = async |entry| {
             let entry: &JobEntry = entry;
             let objects = job::supporting(
@@ -146,19 +194,17 @@ impl Launcher {
                 &pass.scene.platform.for_job(&entry.job),
                 &pass.scene.peers,
             );
-            let outcome = pass.children.ensure(context, entry.uid(), &objects).await;
+            let outcome = pass.children.ensure(pass.context, entry.uid(), &objects).await;
             outcome
                 .inspect_err(|error| tracing::warn!(job = entry.name(), %error, "cannot restore"))
-                .ok()
-                .map(|()| entry)
+                .ok()?;
+            Some((entry.uid().to_owned(), Maintained::of(pass, entry, &objects)))
         };
-        let restored = concurrently(due.into_iter().map(restore)).await;
         self.maintained.extend(
-            restored
+            concurrently(due.into_iter().take(MOST_WRITES).map(restore))
+                .await
                 .into_iter()
-                .flatten()
-                .chain(current)
-                .map(|entry| (entry.uid().to_owned(), as_of(entry))),
+                .flatten(),
         );
     }
 

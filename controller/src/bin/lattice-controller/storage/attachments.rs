@@ -9,7 +9,7 @@ use kube::{
 use lattice_common::{
     api::{
         Attach, AttachmentGrant, AttachmentPhase, MOUNT_ROOT, StorageAttachment,
-        StorageAttachmentSpec, StorageAttachmentStatus,
+        StorageAttachmentSpec, StorageAttachmentStatus, TargetKind,
     },
     cluster::call,
 };
@@ -25,6 +25,8 @@ use super::{
     volumes::{Key, Volumes, key_of},
 };
 use crate::context::{Context, MOST_WRITES, concurrently, post_params};
+
+const HAS_ENDED: &str = "has ended";
 
 type Outcome = (AttachmentPhase, String);
 /// By UID: why an attachment has no grant.
@@ -67,9 +69,10 @@ pub(super) async fn follow_specs(context: &Context<'_>, declaring: &[Target]) {
     for attachment in
         store.all().iter().filter(|attachment| attachment.metadata.deletion_timestamp.is_none())
     {
-        let is_of = |target: &Target| {
-            attachment.owner_references().iter().any(|owner| owner.uid == target.reference.uid)
-        };
+        let is_of = |target: &Target| attachment.owner_references().contains(&target.reference);
+        // One that came after the end stays, to say so.
+        let has_waited =
+            attachment.status.as_ref().is_some_and(|status| !status.message.ends_with(HAS_ENDED));
         let is_over = match Target::of(context.world, attachment) {
             Some(target) if is_of(&target) => {
                 target.has_ended
@@ -78,7 +81,8 @@ pub(super) async fn follow_specs(context: &Context<'_>, declaring: &[Target]) {
                         .iter()
                         .all(|attach| declared(&target, attach).spec != attachment.spec)
             }
-            target => attachment.grant().is_some() && target.is_none_or(|target| target.has_ended),
+            Some(target) => target.has_ended && (attachment.grant().is_some() || has_waited),
+            None => attachment.grant().is_some(),
         };
         if is_over {
             let params = DeleteParams::default()
@@ -113,7 +117,7 @@ fn judge(
     let target =
         Target::of(context.world, attachment).ok_or_else(|| absent(spec.target.to_string()))?;
     let why = match &target.owner {
-        _ if target.has_ended => Some(format!("{} has ended", spec.target)),
+        _ if target.has_ended => Some(format!("{} {HAS_ENDED}", spec.target)),
         _ if volume.storage.metadata.deletion_timestamp.is_some() => {
             Some(format!("storage {} is being deleted", key.1))
         }
@@ -256,6 +260,8 @@ pub(super) fn for_compiling(
                     .holding_node(&key)
                     .filter(|_| !volume.can.supports_concurrent_mounts)
                     .map(str::to_owned),
+                is_exclusive: !volume.can.supports_concurrent_mounts
+                    || !(attachment.spec.read_only || volume.can.supports_shared_rw),
                 storage: key.1,
             }),
             (None, Err(_)) => {}
@@ -266,18 +272,25 @@ pub(super) fn for_compiling(
         .flat_map(|target| target.declared.iter().map(move |attach| (target, attach)))
     {
         let entry = all.entry(target.id.clone()).or_insert(Ok(Vec::new()));
-        if entry
-            .as_ref()
-            .is_ok_and(|attached| attached.iter().all(|found| found.storage != attach.storage))
-        {
-            let stored = store.get(&target.id.namespace, &declared(target, attach).name_any());
-            let why = stored.and_then(|stored| Some(stored.status.as_ref()?.message.clone()));
-            *entry = Err(format!(
-                "cannot attach {}: {}",
-                attach.storage,
-                why.as_deref().unwrap_or("its StorageAttachment is being made")
-            ));
-        }
+        let (Ok(attached), storage) = (&*entry, &attach.storage) else { continue };
+        let stored = store.get(&target.id.namespace, &declared(target, attach).name_any());
+        let why = match (attached.iter().find(|found| found.storage == *storage), stored) {
+            (Some(found), _) if found.read_only == attach.read_only => continue,
+            (Some(_), _) => {
+                "it is already attached in the other mode; detach that first".to_owned()
+            }
+            // Its replicas let go of a plain claim only by being replaced.
+            (None, Some(stored))
+                if stored.metadata.deletion_timestamp.is_some()
+                    && target.named.kind == TargetKind::LatticeService =>
+            {
+                continue;
+            }
+            (None, stored) => stored
+                .and_then(|stored| Some(stored.status.as_ref()?.message.clone()))
+                .unwrap_or_else(|| "its StorageAttachment is being made".to_owned()),
+        };
+        *entry = Err(format!("cannot attach {storage}: {why}"));
     }
     all
 }

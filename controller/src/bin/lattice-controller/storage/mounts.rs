@@ -37,7 +37,9 @@ type Place = (Key, String);
 /// How things stand after a pass.
 #[derive(Default)]
 pub(super) struct Mounts {
-    /// Those that are bound and have not ended, by their workload's UID.
+    /// A node on which a pod has each storage as a plain claim.
+    claimed: HashMap<Key, String>,
+    /// Those that have not ended, by their workload's UID.
     pods: HashMap<String, Vec<Rc<PodFacts>>>,
     holders: BTreeMap<Place, Rc<PodFacts>>,
     /// Why a place has no running holder.
@@ -77,6 +79,13 @@ impl Holders {
         // Binds outlive their holder, and the claim could then be deleted under a job that writes to it.
         for (place, holder) in mounts.holders.iter().filter(|(_, holder)| holder.deleting.is_none())
         {
+            if holder.has_ended() {
+                let why = format!(
+                    "its holder pod ended: {}",
+                    holder.trouble.as_deref().unwrap_or_default()
+                );
+                self.refused.insert(place.clone(), (why, after(context.now, 3 * RETRY)));
+            }
             if holder.has_ended() || !(wanted.contains(place) || mounts.may_be_bound(place, None)) {
                 let api = Api::<Pod>::namespaced(context.client.clone(), &holder.namespace);
                 let deleted = call(api.delete(&holder.name, &DeleteParams::default())).await;
@@ -122,8 +131,9 @@ impl Holders {
                 Err(format!("its holder pod {} cannot start: {why}", holder.name))
             });
         }
-        if let Some(other) =
-            mounts.holding_node(&place.0).filter(|_| !volume.can.supports_concurrent_mounts)
+        if let Some(other) = mounts
+            .holding_node(&place.0)
+            .filter(|other| *other != place.1 && !volume.can.supports_concurrent_mounts)
         {
             return Err(format!(
                 "node {other} has it mounted, and the backend allows only one (supportsConcurrentMounts is false)"
@@ -218,9 +228,14 @@ impl Mounts {
         for pod in context.world.pods.all() {
             if let Some((storage, node)) = pod.holds.clone() {
                 mounts.holders.insert(((pod.namespace.clone(), storage), node), pod);
-            } else if let Some(uid) =
-                pod.workload.clone().filter(|_| pod.node.is_some() && !pod.has_ended())
-            {
+            } else if let Some(uid) = pod.workload.clone().filter(|_| !pod.has_ended()) {
+                for (storage, node) in pod
+                    .plain_storage
+                    .iter()
+                    .filter_map(|storage| Some((storage, pod.node.as_ref()?)))
+                {
+                    mounts.claimed.insert((pod.namespace.clone(), storage.clone()), node.clone());
+                }
                 mounts.pods.entry(uid).or_default().push(pod);
             }
         }
@@ -240,17 +255,25 @@ impl Mounts {
     }
 
     /// The UID in a pod's annotation is the pod's own word, so its namespace must agree too.
-    fn pods_of<'a>(
+    fn all_pods_of<'a>(
         &'a self,
         attachment: &'a StorageAttachment,
-    ) -> impl Iterator<Item = (&'a PodFacts, &'a String)> {
+    ) -> impl Iterator<Item = &'a PodFacts> {
         let pods = attachment
             .grant()
             .and_then(|grant| self.pods.get(&grant.target_uid))
             .into_iter()
             .flatten();
-        pods.filter(|pod| Some(&pod.namespace) == attachment.metadata.namespace.as_ref())
-            .filter_map(|pod| Some((&**pod, pod.node.as_ref()?)))
+        pods.map(|pod| &**pod)
+            .filter(|pod| Some(&pod.namespace) == attachment.metadata.namespace.as_ref())
+    }
+
+    /// Those that are bound, each with its node.
+    fn pods_of<'a>(
+        &'a self,
+        attachment: &'a StorageAttachment,
+    ) -> impl Iterator<Item = (&'a PodFacts, &'a String)> {
+        self.all_pods_of(attachment).filter_map(|pod| Some((pod, pod.node.as_ref()?)))
     }
 
     /// Every node that has or needs a plan.
@@ -293,8 +316,13 @@ impl Mounts {
     }
 
     pub(super) fn holding_node(&self, key: &Key) -> Option<&str> {
-        let ((found, node), _) = self.holders.range((key.clone(), String::new())..).next()?;
-        (found == key).then_some(node)
+        let mut holders = self
+            .holders
+            .range((key.clone(), String::new())..)
+            .take_while(|((found, _), _)| found == key);
+        // One that the scheduler turns away has mounted nothing.
+        let holder = holders.find(|(_, holder)| holder.node.is_some() || holder.trouble.is_none());
+        holder.map(|((_, node), _)| node).or(self.claimed.get(key)).map(String::as_str)
     }
 
     /// In that pod, or with none in any.
@@ -349,11 +377,13 @@ impl Mounts {
     ) -> Option<String> {
         let (key, has_ended) =
             (key_of(attachment), Target::live(context.world, attachment).is_none());
+        if let Some(pod) =
+            self.all_pods_of(attachment).find(|pod| has_ended || pod.plain_storage.contains(&key.1))
+        {
+            return Some(format!("it stays mounted until pod {} ends", pod.name));
+        }
         self.pods_of(attachment).find_map(|(pod, node)| {
             let place = (key.clone(), node.clone());
-            if has_ended || pod.plain_storage.contains(&key.1) {
-                return Some(format!("it stays mounted until pod {} ends", pod.name));
-            }
             let problem = self
                 .binds(&place, Some(&pod.uid))
                 .map(|bind| bind.problem.as_str())

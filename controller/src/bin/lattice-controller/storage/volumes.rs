@@ -197,7 +197,21 @@ pub(super) async fn report(context: &Context<'_>, volumes: &Volumes, mounts: &Mo
     for (key, Volume { storage, claim, can, backend, stuck }) in volumes {
         let (used_by, is_deleting) =
             (users.remove(key).unwrap_or_default(), storage.metadata.deletion_timestamp.is_some());
+        let is_made_by_us = claim.as_ref().is_ok_and(|claim| is_made_for(claim, storage));
+        let shares_it = |(other, volume): &(&Key, &Volume)| {
+            other.0 == key.0 && other.1 != key.1 && volume.storage.claim_name() == key.1
+        };
+        let sharers: Vec<_> = volumes
+            .iter()
+            .filter(|_| is_deleting && is_made_by_us)
+            .filter(shares_it)
+            .map(|(other, _)| &other.1)
+            .collect();
         let (phase, message) = match (claim, mounts.holding_node(key)) {
+            _ if !sharers.is_empty() => (
+                StoragePhase::Deleting,
+                format!("waits while its claim is also that of storage {}", listed(&sharers, 8)),
+            ),
             _ if is_deleting && !used_by.is_empty() => (
                 StoragePhase::Deleting,
                 format!("waits until it is detached from {}", listed(&used_by, 8)),

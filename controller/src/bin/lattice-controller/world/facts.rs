@@ -10,6 +10,7 @@ use lattice_common::{
     api::{LatticeJob, names},
     quantity,
 };
+use lattice_controller::lifecycle::ChildJob;
 use serde_json::{Value, json};
 
 pub(super) fn trimmed<K: Resource>(mut object: K) -> K {
@@ -40,7 +41,11 @@ pub(crate) struct JobEntry {
 }
 
 impl JobEntry {
-    pub(super) fn new(job: LatticeJob) -> Self {
+    pub(super) fn new(mut job: LatticeJob) -> Self {
+        // Nothing is compiled from it again, and finished jobs pile up.
+        if job.phase().is_finished() {
+            job.spec.containers = std::collections::BTreeMap::new();
+        }
         Self { arrival: super::store::resource_version(&job), job: trimmed(job) }
     }
 
@@ -57,24 +62,25 @@ impl JobEntry {
     }
 }
 
-/// An object that the controller may have made.
-#[derive(Debug)]
+/// An object that the controller may have made. Each job has several, so little of one is kept.
+#[derive(Debug, PartialEq)]
 pub(crate) struct Child {
-    pub(crate) object: Value,
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) uid: String,
     pub(crate) owner: Option<String>,
+    /// Of its owner's kind and name, which an earlier workload of the same name shares.
+    pub(crate) owner_name: u64,
+    pub(crate) is_deleting: bool,
     /// Of what we set, as the API server holds it.
     pub(crate) digest: u64,
+    pub(crate) job: Option<Box<ChildJob>>,
+    /// All of a Deployment, and all but the spec of a Kueue Workload.
+    pub(crate) object: Value,
 }
 
-impl PartialEq for Child {
-    fn eq(&self, other: &Self) -> bool {
-        let status = |child: &Self| {
-            (child.object["kind"] != "HorizontalPodAutoscaler")
-                .then(|| child.object["status"].clone())
-        };
-        (&self.owner, self.digest, status(self), self.is_deleting())
-            == (&other.owner, other.digest, status(other), other.is_deleting())
-    }
+pub(crate) fn owner_name(object: &Value) -> u64 {
+    digest(&["kind", "name"].map(|field| &object["metadata"]["ownerReferences"][0][field]))
 }
 
 pub(crate) fn digest(value: &impl Hash) -> u64 {
@@ -90,22 +96,35 @@ impl Child {
             .iter()
             .find(|owner| owner.controller == Some(true))
             .map(|owner| owner.uid.clone());
-        let object = json!(trimmed(object));
-        let set = [
+        let (namespace, name, uid) = (
+            object.namespace().unwrap_or_default(),
+            object.name_any(),
+            object.uid().unwrap_or_default(),
+        );
+        let DynamicObject { types, metadata, data: mut object } = trimmed(object);
+        object["metadata"] = json!(metadata);
+        let kind = types.unwrap_or_default().kind;
+        let set = digest(&[
             &object["metadata"]["uid"],
             &object["metadata"]["labels"],
             &object["spec"],
             &object["automountServiceAccountToken"],
-        ];
-        Self { digest: digest(&set), owner, object }
-    }
-
-    pub(crate) fn text(&self, field: &str) -> &str {
-        self.object["metadata"][field].as_str().unwrap_or_default()
-    }
-
-    pub(crate) fn is_deleting(&self) -> bool {
-        !self.text("deletionTimestamp").is_empty()
+        ]);
+        Self {
+            namespace,
+            name,
+            uid,
+            owner,
+            owner_name: owner_name(&object),
+            is_deleting: metadata.deletion_timestamp.is_some(),
+            digest: set,
+            job: (kind == "Job").then(|| Box::new(ChildJob::from(&object))),
+            object: match kind.as_str() {
+                "Deployment" => object,
+                "Workload" => json!({"metadata": object["metadata"], "status": object["status"]}),
+                _ => Value::Null,
+            },
+        }
     }
 }
 

@@ -54,7 +54,9 @@ impl Kind {
 
     pub(crate) fn of(object: &Value) -> Option<&'static Self> {
         KINDS.iter().find(|kind| {
-            object["kind"] == kind.name && object["apiVersion"] == kind.resource().api_version
+            let version = object["apiVersion"].as_str().unwrap_or_default();
+            object["kind"] == kind.name
+                && version.split_once('/').unwrap_or(("", version)) == (kind.group, kind.version)
         })
     }
 

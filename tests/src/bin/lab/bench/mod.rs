@@ -1,9 +1,13 @@
 //! Benchmarks. They print figures, and mean something only in a release build.
 
+mod admission;
+mod agent;
 mod cache;
-mod cluster;
 mod diff;
+mod fleet;
+mod kueue;
 mod planner;
+mod reporting;
 
 use std::{os::unix::process::CommandExt, process::Command};
 
@@ -11,12 +15,19 @@ use clap::ValueEnum;
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 pub(crate) enum Benchmark {
+    /// Create-to-admitted on an idle lab
+    Admission,
+    /// The agent's memory and CPU, and Xid-to-label; needs GNU time
+    Agent,
     /// `cache pull` beside `hf download` and a plain copy; needs GNU time
     Cache,
-    /// Create-to-admitted on an idle lab, and the binaries' memory
-    Cluster,
+
     /// `lattice diff` on a real snapshot; needs GNU time
     Diff,
+    /// The controller and the console with 5,000 nodes and 10,000 jobs
+    Fleet,
+    /// Kueue's baseline scenario, as LatticeJobs
+    Kueue,
     /// One planning pass over a large fleet in memory
     Planner,
 }
@@ -49,7 +60,10 @@ impl Benchmark {
     fn run(self) {
         match self {
             Self::Cache => cache::run(),
-            Self::Cluster => cluster::run(),
+            Self::Admission => admission::run(),
+            Self::Agent => agent::run(),
+            Self::Fleet => fleet::run(),
+            Self::Kueue => kueue::run(),
             Self::Diff => diff::run(),
             Self::Planner => planner::run(),
         }
