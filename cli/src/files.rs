@@ -13,7 +13,7 @@ use crate::target::Target;
 
 pub(crate) async fn read(source: &Source, target: &Target) -> anyhow::Result<Vec<Document>> {
     let bytes = Sources(target.connection.clone()).read(source, &[]).await?;
-    Ok(Document::parse_all(&source.to_string(), &bytes)?)
+    Ok(Document::parse_unwrapped(&source.to_string(), &bytes)?)
 }
 
 pub(crate) fn is_cluster(document: &Document) -> bool {

@@ -99,9 +99,7 @@ impl Sources {
             }
             Source::Url(url) => download(url).await.map_err(|error| error.without_url().into()),
             Source::ConfigMap { namespace, name } => match self.config_map(namespace, name).await {
-                Ok(found) => document_in(&found, keys)
-                    .map(|text| text.as_bytes().to_vec())
-                    .map_err(Into::into),
+                Ok(found) => document_in(&found, keys).map(<[u8]>::to_vec).map_err(Into::into),
                 Err(error) => Err(error.into()),
             },
         };
@@ -114,14 +112,22 @@ impl Sources {
 }
 
 /// The document under one of `keys`, preferring the ConfigMap's `format`; else under its only key.
-pub fn document_in<'a>(config_map: &'a ConfigMap, keys: &[&str]) -> Result<&'a str, String> {
-    static EMPTY: BTreeMap<String, String> = BTreeMap::new();
-    let data = config_map.data.as_ref().unwrap_or(&EMPTY);
-    let format = data.get("format").map_or("yaml", String::as_str);
-    let preferred = keys.iter().filter(|key| key.ends_with(format));
-    let only = data.iter().next().filter(|(key, _)| data.len() == 1 && *key != "snapshot.txt");
-    match preferred.chain(keys).find_map(|key| data.get(*key)).or(only.map(|(_, text)| text)) {
-        Some(text) => Ok(text),
+pub fn document_in<'a>(config_map: &'a ConfigMap, keys: &[&str]) -> Result<&'a [u8], String> {
+    // kubectl puts a file that is not UTF-8 into binaryData.
+    let binary =
+        config_map.binary_data.iter().flatten().map(|(key, bytes)| (key.as_str(), &bytes.0[..]));
+    let data: BTreeMap<_, _> = config_map
+        .data
+        .iter()
+        .flatten()
+        .map(|(key, text)| (key.as_str(), text.as_bytes()))
+        .chain(binary)
+        .collect();
+    let format = data.get("format").copied().unwrap_or(b"yaml");
+    let preferred = keys.iter().filter(|key| key.as_bytes().ends_with(format));
+    let only = data.iter().next().filter(|(key, _)| data.len() == 1 && **key != "snapshot.txt");
+    match preferred.chain(keys).find_map(|key| data.get(*key)).or(only.map(|(_, bytes)| bytes)) {
+        Some(bytes) => Ok(bytes),
         None if data.contains_key("snapshot.txt") => {
             Err("it holds a table, which cannot be read back".into())
         }
@@ -192,7 +198,7 @@ mod tests {
         let pick = |pairs: &[(&str, &str)]| {
             let data = pairs.iter().map(|(k, v)| (k.to_string(), v.to_string())).collect();
             document_in(&ConfigMap { data: Some(data), ..ConfigMap::default() }, RECIPE_KEYS)
-                .map(str::to_owned)
+                .map(|bytes| String::from_utf8_lossy(bytes).into_owned())
         };
         assert_eq!(
             pick(&[("format", "json"), ("snapshot.yaml", "y"), ("snapshot.json", "j")]).unwrap(),

@@ -41,7 +41,7 @@ impl ControlPlane {
             etcd: None,
             others: Vec::new(),
         };
-        plane.restart_etcd();
+        plane.start_etcd("--unsafe-no-fsync");
         let cluster = Cluster::connect(&plane.write_kubeconfig());
         plane.start_api_server(&cluster);
 
@@ -58,12 +58,18 @@ impl ControlPlane {
         (plane, cluster)
     }
 
-    pub(crate) fn restart_etcd(&mut self) {
+    /// Without fsync a kill would lose writes, so it is first stopped in order, and started with it.
+    pub(crate) fn make_etcd_durable(&mut self) {
+        self.etcd.take().map(Process::terminate);
+        self.start_etcd("");
+    }
+
+    pub(crate) fn start_etcd(&mut self, flags: &str) {
         self.etcd = None;
         let [client, peer] =
             [self.etcd_port, free_port()].map(|port| format!("http://127.0.0.1:{port}"));
         self.etcd = Some(self.launch("etcd", &format!(
-            "--data-dir etcd-data --unsafe-no-fsync --listen-client-urls {client} --advertise-client-urls {client} \
+            "--data-dir etcd-data {flags} --listen-client-urls {client} --advertise-client-urls {client} \
              --listen-peer-urls {peer} --initial-advertise-peer-urls {peer} --initial-cluster default={peer}"
         )));
         eventually("etcd", || std::net::TcpStream::connect(("127.0.0.1", self.etcd_port)).is_ok());

@@ -49,9 +49,15 @@ impl Lab {
         Self { cluster, kubelet, control_plane, started: 0.into(), folder }
     }
 
+    pub fn make_etcd_durable(&mut self) {
+        self.control_plane.stop_api_server();
+        self.control_plane.make_etcd_durable();
+        self.start_api_server();
+    }
+
     /// Kills etcd, and starts it on the same data.
     pub fn restart_etcd(&mut self) {
-        self.control_plane.restart_etcd();
+        self.control_plane.start_etcd("");
     }
 
     /// Stops the controller manager and the scheduler, so that Jobs get no pods.
@@ -114,6 +120,12 @@ impl Lab {
     /// Registers a Node for a new eight-GPU machine, as its kubelet and NVIDIA's plugins would.
     pub fn add_node(&self, name: &str) -> SimulatedHost {
         let host = SimulatedHost::new(name, 8);
+        self.register(&host);
+        host
+    }
+
+    pub fn register(&self, host: &SimulatedHost) {
+        let name = host.name();
         let resources = json!({"cpu": "96", "memory": "1Ti", "pods": "110", "nvidia.com/gpu": host.gpu_count().to_string()});
         let node = json!({
             "metadata": {"name": name, "labels": {
@@ -130,7 +142,6 @@ impl Lab {
             &format!("nodes/{name}"),
             &json!({"spec": {"taints": [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]}}),
         );
-        host
     }
 
     /// Nodes `gpu-1` to `gpu-N`, each with its agent, all compliant.
@@ -203,10 +214,12 @@ spec: {compliance: {allowUnencryptedTraffic: true}}
 
     /// As if the pod's containers had exited.
     pub fn end_pod(&self, pod: &Value, exit_code: i32) {
-        self.patch(
-            &format!("{}/status", pod_path(pod)),
-            &json!({"status": kubelet::ended(pod, exit_code)}),
-        );
+        self.try_end_pod(pod, exit_code).unwrap();
+    }
+
+    pub fn try_end_pod(&self, pod: &Value, exit_code: i32) -> Result<(), kube::Error> {
+        let ended = json!({"metadata": {"uid": pod["metadata"]["uid"]}, "status": kubelet::ended(pod, exit_code)});
+        self.request("PATCH", &format!("{}/status", pod_path(pod)), Some(&ended)).map(drop)
     }
 
     /// While set, deleting the pod does not finish.

@@ -22,6 +22,7 @@ mod kubelet;
 mod lab;
 mod pki;
 mod process;
+mod proxy;
 mod wait;
 
 pub use browser::Browser;
@@ -34,4 +35,5 @@ pub use hub::{Faults, Hub, weights};
 pub use lab::Lab;
 pub use nvml_sim::Behaviour;
 pub use process::{Finished, Process, run, run_with_input};
+pub use proxy::{Dice, Mischief, Proxy};
 pub use wait::{await_interrupt, eventually, until, unwind_on_interrupt};

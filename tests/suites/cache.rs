@@ -154,10 +154,9 @@ fn a_wrong_hash_is_fetched_again_and_fails_by_name_the_third_time() {
 #[test]
 fn a_kill_at_any_point_exposes_nothing_and_loses_little() {
     let cache = Cache::new();
-    let mut seed = 1_u64;
+    let mut dice = lattice_lab::Dice(1);
     for _ in 0..6 {
-        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        cache.hub.state().faults.allowance = Some(1 + (seed >> 33) % (3 * MIB as u64));
+        cache.hub.state().faults.allowance = Some(1 + dice.below(3 * MIB) as u64);
         let pull = Process::start(cache.command(PULL), &cache.folder.path().join("log"));
         eventually("the hub to stop sending", || cache.hub.state().faults.allowance == Some(0));
         drop(pull);

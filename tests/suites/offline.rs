@@ -2,19 +2,14 @@
 
 use std::{fs, io::Write, net::TcpListener};
 
-use lattice_lab::{OLD_DRIVER, SimulatedHost, run, workspace};
+use lattice_lab::{OLD_DRIVER, SimulatedHost, run};
 use serde_json::json;
 
-use crate::support::{assert_mentions, check, offline, project_file, resource};
+use crate::support::{assert_committed, assert_mentions, check, offline, resource};
 
-/// Run with `UPDATE_GOLDEN=1` to accept a change.
 #[track_caller]
 fn assert_pinned(arguments: &str, path: &str) {
-    let printed = offline(arguments, "").success();
-    if std::env::var_os("UPDATE_GOLDEN").is_some() {
-        fs::write(workspace().join(path), &printed).unwrap();
-    }
-    assert!(printed == project_file(path), "`lattice {arguments}` no longer prints {path}");
+    assert_committed(&offline(arguments, "").success(), path);
 }
 
 #[test]

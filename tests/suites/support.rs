@@ -125,3 +125,11 @@ pub(crate) fn offline(arguments: &str, input: &str) -> Finished {
 pub(crate) fn project_file(path: &str) -> String {
     fs::read_to_string(workspace().join(path)).unwrap()
 }
+
+#[track_caller]
+pub(crate) fn assert_committed(generated: &str, path: &str) {
+    if std::env::var_os("UPDATE_GOLDEN").is_some() {
+        fs::write(workspace().join(path), generated).unwrap();
+    }
+    assert!(generated == project_file(path), "{path} is out of date; UPDATE_GOLDEN=1 rewrites it");
+}

@@ -97,6 +97,23 @@ impl Document {
         Ok(documents)
     }
 
+    /// As [`Self::parse_all`], but a file of nothing but ConfigMaps stands for the files that they hold.
+    pub fn parse_unwrapped(origin: &str, bytes: &[u8]) -> Result<Vec<Self>, DocumentError> {
+        let documents = Self::parse_all(origin, bytes)?;
+        let entries =
+            documents.iter().filter_map(|document| document.node("data")?.entries()).flatten();
+        let held: Vec<_> =
+            entries.filter_map(|entry| Some((&entry.key, entry.value.text()?))).collect();
+        if held.is_empty() || documents.iter().any(|document| document.kind() != Some("ConfigMap"))
+        {
+            return Ok(documents);
+        }
+        let inner = held
+            .iter()
+            .map(|(key, text)| Self::parse_all(&format!("{origin}[{key}]"), text.as_bytes()));
+        Ok(inner.collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
     pub fn kind(&self) -> Option<&str> {
         self.text("kind")
     }

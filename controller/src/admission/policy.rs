@@ -87,8 +87,8 @@ impl Default for Policy {
 }
 
 impl Policy {
-    pub fn parse(text: &str) -> Result<Self, DocumentError> {
-        let documents = Document::parse_all(names::QUEUES_KEY, text.as_bytes())?;
+    pub fn parse(file: impl AsRef<[u8]>) -> Result<Self, DocumentError> {
+        let documents = Document::parse_unwrapped(names::QUEUES_KEY, file.as_ref())?;
         if let Some(second) = documents.get(1) {
             return Err(second.error("", "the policy is one document"));
         }

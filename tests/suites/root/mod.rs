@@ -1,5 +1,6 @@
 //! What needs root: `cargo test --workspace -- --ignored root::`. Each test keeps to namespaces of its own.
 
+mod full_disk;
 mod install;
 mod real_node;
 mod storage;

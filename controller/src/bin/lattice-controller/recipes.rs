@@ -41,7 +41,7 @@ pub(crate) fn from_config_map(context: &Context<'_>, source: &str) -> Result<Rec
         .get(ours, &name)
         .ok_or_else(|| format!("{source} does not exist"))?;
     let text = document_in(&found, RECIPE_KEYS).map_err(|why| format!("{source}: {why}"))?;
-    let file = RecipeFile::parse(source, text.as_bytes()).map_err(|error| error.to_string())?;
+    let file = RecipeFile::parse(source, text).map_err(|error| error.to_string())?;
     if file.from.is_some() { Err(format!("{source} has a `from` of its own")) } else { Ok(file) }
 }
 

@@ -7,6 +7,7 @@ mod kueue;
 mod launch;
 mod prepared;
 mod queues;
+mod round;
 
 use std::{collections::HashMap, rc::Rc};
 

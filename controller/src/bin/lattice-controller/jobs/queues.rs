@@ -9,28 +9,23 @@ use std::{
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use lattice_common::{
-    api::names,
-    cluster::ClusterError,
-    duration::between,
-    metrics::{NO_LABELS, sample},
-};
+use lattice_common::{api::names, cluster::ClusterError, duration::between, metrics::NO_LABELS};
 use lattice_controller::{
-    admission::{
-        self, Admitted, Decision, Input, Ledger, Memory, Plan, Policy, QueueState, Summary, Wait,
-        Waiting,
-    },
-    lifecycle::{self, Grant},
+    admission::{self, Admitted, Input, Ledger, Memory, Policy, Summary, Waiting},
+    lifecycle::{self},
 };
 
-use super::{Candidate, Pass, Update, accounts::attempt_key, store_all};
+use super::{
+    Candidate, Pass, Update,
+    accounts::attempt_key,
+    round::{Round, queue_states},
+    store_all,
+};
 use crate::{
     context::{Context, MOST_WRITES, named},
     world::facts::JobEntry,
 };
 
-/// So many jobs at the front have their message kept current. The others' would be a storm of writes.
-const KEPT_CURRENT: usize = 3;
 const SUMMARY_PERIOD: Duration = Duration::from_millis(900);
 
 type Parsed = Result<Rc<Policy>, String>;
@@ -38,22 +33,13 @@ type Parsed = Result<Rc<Policy>, String>;
 #[derive(Default)]
 pub(super) struct Queues {
     /// The policy's text, and what it parsed to.
-    policy: Option<(Option<String>, Parsed)>,
+    policy: Option<(Option<Vec<u8>>, Parsed)>,
     memory: Memory,
     /// Since when each running job's checkpoint has been putting off its preemption.
     checkpointing: HashMap<String, Timestamp>,
     summarised: Option<Timestamp>,
     /// By attempt: its queue and what it counts for, until its last pod has stopped.
     charged: HashMap<String, (String, i64)>,
-}
-
-/// One plan, with what it was made from.
-struct Round<'a> {
-    input: Input<'a>,
-    waiting: Vec<&'a JobEntry>,
-    admitted: Vec<&'a JobEntry>,
-    plan: Plan,
-    states: Vec<QueueState>,
 }
 
 impl Queues {
@@ -67,7 +53,9 @@ impl Queues {
     fn policy(&mut self, context: &Context<'_>) -> Parsed {
         let (namespace, name) = (&context.options.namespace, names::QUEUES_CONFIG_MAP);
         let stored = context.world.config_maps.get(namespace, name);
-        let text = stored.as_ref().and_then(|map| map.data.as_ref()?.get(names::QUEUES_KEY));
+        let text = stored
+            .as_ref()
+            .and_then(|map| lattice_common::source::document_in(map, &[names::QUEUES_KEY]).ok());
         let parse = || match text {
             Some(text) => Policy::parse(text).map(Rc::new).map_err(|error| {
                 format!("the queue policy in ConfigMap {namespace}/{name} is invalid: {error}")
@@ -77,8 +65,8 @@ impl Queues {
                 names::QUEUES_KEY
             )),
         };
-        let known = self.policy.take().filter(|(known, _)| known.as_ref() == text);
-        self.policy.insert(known.unwrap_or_else(|| (text.cloned(), parse()))).1.clone()
+        let known = self.policy.take().filter(|(known, _)| known.as_deref() == text);
+        self.policy.insert(known.unwrap_or_else(|| (text.map(<[u8]>::to_vec), parse()))).1.clone()
     }
 
     pub(super) async fn pass<'a>(
@@ -256,194 +244,6 @@ fn sort_into_queues<'a>(
         }
     }
     (waiting, entries, misplaced)
-}
-
-fn queue_states(input: &Input<'_>, plan: &Plan) -> Vec<QueueState> {
-    let state = |queue: &admission::Queue| {
-        let admission::Queue { guarantee, cap, weight, borrow, .. } = *queue;
-        QueueState {
-            name: queue.name.clone(),
-            guarantee,
-            cap,
-            weight,
-            borrow,
-            ..QueueState::default()
-        }
-    };
-    let mut states: Vec<_> = input.policy.queues.iter().map(state).collect();
-    let holding = input.admitted.iter().filter_map(|job| Some((job.queue?, job.milli, true)));
-    let planned = plan
-        .decisions
-        .iter()
-        .map(|(index, decision)| (&input.waiting[*index], matches!(decision, Decision::Admit(_))));
-    for (queue, milli, is_admitted) in
-        holding.chain(planned.map(|(job, is_admitted)| (job.queue, job.shape.milli(), is_admitted)))
-    {
-        let state = &mut states[queue];
-        let (gpus, jobs) = if is_admitted {
-            (&mut state.used, &mut state.admitted)
-        } else {
-            (&mut state.wanted, &mut state.waiting)
-        };
-        (*gpus, *jobs) = (*gpus + milli, *jobs + 1);
-    }
-    states
-}
-
-impl<'a> Round<'a> {
-    fn admissions(&self, pass: &Pass<'_>) -> impl Iterator<Item = Update<'a>> {
-        self.plan.decisions.iter().filter_map(|(index, decision)| {
-            let Decision::Admit(placement) = decision else { return None };
-            let (entry, job) = (self.waiting[*index], &self.input.waiting[*index]);
-            let grant = Grant {
-                queue: Some(self.input.policy.queues[job.queue].name.clone()),
-                nodes: placement
-                    .iter()
-                    .map(|(site, workers)| {
-                        (self.input.ledger.sites[*site].name.to_owned(), *workers)
-                    })
-                    .collect(),
-                milli_gpu: job.shape.milli(),
-                backends: pass.scene.platform.for_job(&entry.job).backends,
-            };
-            Update::of(entry, |status| lifecycle::admit(status, grant, self.input.now))
-        })
-    }
-
-    fn evictions(&self) -> impl Iterator<Item = Update<'a>> {
-        self.plan.evictions.iter().filter_map(|(victim, index)| {
-            let (victim, by) = (self.admitted[*victim], self.waiting[*index]);
-            // Another namespace's jobs are not this tenant's to know by name.
-            let who = if victim.namespace() == by.namespace() {
-                format!("job {}", by.name())
-            } else {
-                "a job".to_owned()
-            };
-            let queue = &self.input.policy.queues[self.input.waiting[*index].queue].name;
-            let message = format!(
-                "preempted for {who} of priority {} in queue {queue}",
-                by.job.spec.priority
-            );
-            let claim = lifecycle::claim(by.uid(), by.job.status.as_ref());
-            Update::of(victim, |status| {
-                lifecycle::preempt(status, &message, Some(claim), self.input.now);
-            })
-        })
-    }
-
-    fn still_waiting(&self) -> impl Iterator<Item = (usize, Wait)> {
-        self.plan.decisions.iter().filter_map(|(index, decision)| {
-            if let Decision::Wait(wait) = decision { Some((*index, *wait)) } else { None }
-        })
-    }
-
-    fn explain(&self, index: usize, wait: Wait) -> String {
-        let job = &self.input.waiting[index];
-        admission::explain(
-            wait,
-            job.shape,
-            &self.input.policy.queues[job.queue],
-            self.states[job.queue].used,
-            self.input.ledger,
-        )
-    }
-
-    /// A job is written when it first waits, or for another kind of reason. Details change too often.
-    fn waits(&self, refresh_front: bool) -> impl Iterator<Item = Update<'a>> {
-        self.still_waiting().enumerate().filter_map(move |(place, (index, wait))| {
-            let (entry, queue) = (
-                self.waiting[index],
-                &self.input.policy.queues[self.input.waiting[index].queue].name,
-            );
-            let reason = match wait {
-                Wait::TooLargeForQueue => "TooLargeForQueue",
-                Wait::QueueFull | Wait::Capacity => "Waiting",
-                Wait::Reserved => "Reserved",
-                Wait::Victims => "Preempting",
-            };
-            let stored = entry
-                .job
-                .status
-                .as_ref()
-                .filter(|status| status.observed_generation == entry.job.metadata.generation);
-            let is_current = stored.is_some_and(|status| {
-                status.reason == reason && status.queue.as_ref() == Some(queue)
-            });
-            if is_current && !(refresh_front && place < KEPT_CURRENT) {
-                return None;
-            }
-            let dated = if place < KEPT_CURRENT {
-                String::new()
-            } else {
-                format!(" (as it was queued; `lattice why {}` is current)", entry.name())
-            };
-            Update::of(entry, |status| {
-                lifecycle::queue(
-                    status,
-                    reason,
-                    &format!("{}{dated}", self.explain(index, wait)),
-                    self.input.now,
-                );
-                status.queue = Some(queue.clone());
-            })
-        })
-    }
-
-    fn summary(&self) -> Summary {
-        let mut examples = HashMap::new();
-        let jobs: Vec<_> = (self.still_waiting())
-            .map(|(index, wait)| {
-                let job = &self.input.waiting[index];
-                let about_queue =
-                    matches!(wait, Wait::QueueFull | Wait::TooLargeForQueue).then_some(job.queue);
-                (
-                    job.uid,
-                    *examples.entry((job.shape.key, wait, about_queue)).or_insert((index, wait)),
-                )
-            })
-            .collect();
-        Summary::new(self.states.clone(), jobs.into_iter(), |(index, wait)| {
-            self.explain(index, wait)
-        })
-    }
-
-    fn export(&self, context: &Context<'_>) {
-        let metrics = context.metrics;
-        let gpus = |milli: i64| f64::from(u32::try_from(milli).unwrap_or(u32::MAX)) / 1000.0;
-        [&metrics.queue_gpus, &metrics.queue_jobs, &metrics.unmet_gpus]
-            .into_iter()
-            .for_each(prometheus::GaugeVec::reset);
-        for QueueState { name, guarantee, cap, used, wanted, admitted, waiting, .. } in &self.states
-        {
-            for (state, milli) in [
-                ("used", *used),
-                ("waiting", *wanted),
-                ("guarantee", (*guarantee).into()),
-                ("cap", (*cap).into()),
-            ] {
-                metrics.queue_gpus.with_label_values(&[name, state]).set(gpus(milli));
-            }
-            for (state, jobs) in [("admitted", admitted), ("waiting", waiting)] {
-                metrics.queue_jobs.with_label_values(&[name, state]).set(sample(*jobs));
-            }
-        }
-        for (index, _) in
-            self.still_waiting().filter(|(_, wait)| matches!(wait, Wait::Capacity | Wait::Reserved))
-        {
-            let job = &self.input.waiting[index];
-            let model = self.waiting[index]
-                .job
-                .spec
-                .gpu
-                .as_ref()
-                .and_then(|gpu| gpu.model.as_deref())
-                .unwrap_or("any");
-            metrics
-                .unmet_gpus
-                .with_label_values(&[&self.states[job.queue].name, model])
-                .add(gpus(job.shape.milli()));
-        }
-    }
 }
 
 async fn publish(context: &Context<'_>, summary: &Summary) {

@@ -1,7 +1,8 @@
 //! Project storage. Each has a claim (`volumes`), `attachments` are granted against its backend's
-//! capabilities, and `mounts` has holder pods and the nodes' drivers carry the grants out.
+//! capabilities, and `holders` and each node's plan of `mounts` carry the grants out.
 
 mod attachments;
+mod holders;
 mod mounts;
 mod target;
 mod volumes;
@@ -24,7 +25,7 @@ use target::Target;
 #[derive(Default)]
 pub(crate) struct Storage {
     claims: volumes::Claims,
-    holders: mounts::Holders,
+    holders: holders::Holders,
 }
 
 impl Storage {

@@ -1,38 +1,29 @@
-//! Getting granted storage into pods that run. A holder pod has the kubelet mount the claim on
-//! the node, and the node's plan tells its driver which pods to bind that into.
+//! Which storage each node is to bind into which pod, and how far that has got.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     rc::Rc,
-    time::Duration,
 };
 
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, Resource, ResourceExt, api::DeleteParams};
+use kube::{Resource, ResourceExt};
 use lattice_common::{
     api::{AttachmentPhase, BindReport, StorageAttachment, names},
-    cluster::call,
-    duration::after,
     mounts::{BindSource, MountPlan, PLAN_KEY, PlannedBind, plan_name},
     text::counted,
 };
 use lattice_controller::fleet::pods::{PodFacts, PodPhase};
-use serde_json::json;
 
 use super::{
     target::Target,
-    volumes::{Key, Volume, Volumes, key_of},
+    volumes::{Key, Volumes, key_of},
 };
 use crate::{
-    context::{Context, named, post_params},
+    context::{Context, named},
     nodes::Fleet,
 };
 
-const RETRY: Duration = Duration::from_secs(5);
-
 /// A storage, and a node.
-type Place = (Key, String);
+pub(super) type Place = (Key, String);
 
 /// How things stand after a pass.
 #[derive(Default)]
@@ -41,162 +32,16 @@ pub(super) struct Mounts {
     claimed: HashMap<Key, String>,
     /// Those that have not ended, by their workload's UID.
     pods: HashMap<String, Vec<Rc<PodFacts>>>,
-    holders: BTreeMap<Place, Rc<PodFacts>>,
+    pub(super) holders: BTreeMap<Place, Rc<PodFacts>>,
     /// Why a place has no running holder.
-    unheld: HashMap<Place, String>,
+    pub(super) unheld: HashMap<Place, String>,
     reported: HashMap<String, Vec<BindReport>>,
     /// Nodes that have not yet carried out their newest plan.
-    behind: BTreeSet<String>,
-}
-
-#[derive(Default)]
-pub(super) struct Holders {
-    refused: HashMap<Place, (String, Timestamp)>,
-}
-
-impl Holders {
-    pub(super) async fn pass(
-        &mut self,
-        context: &Context<'_>,
-        fleet: &Fleet,
-        volumes: &Volumes,
-    ) -> Mounts {
-        let mut mounts = Mounts::read(context, fleet);
-        let plans = mounts.plan(context, volumes);
-        let wanted: BTreeSet<Place> = plans
-            .iter()
-            .flat_map(|(node, binds)| {
-                binds
-                    .iter()
-                    .map(|bind| ((bind.namespace.clone(), bind.storage.clone()), node.clone()))
-            })
-            .collect();
-        for (node, binds) in plans {
-            if !publish(context, fleet, &node, binds).await {
-                mounts.behind.insert(node);
-            }
-        }
-        // Binds outlive their holder, and the claim could then be deleted under a job that writes to it.
-        for (place, holder) in mounts.holders.iter().filter(|(_, holder)| holder.deleting.is_none())
-        {
-            if holder.has_ended() {
-                let why = format!(
-                    "its holder pod ended: {}",
-                    holder.trouble.as_deref().unwrap_or_default()
-                );
-                self.refused.insert(place.clone(), (why, after(context.now, 3 * RETRY)));
-            }
-            if holder.has_ended() || !(wanted.contains(place) || mounts.may_be_bound(place, None)) {
-                let api = Api::<Pod>::namespaced(context.client.clone(), &holder.namespace);
-                let deleted = call(api.delete(&holder.name, &DeleteParams::default())).await;
-                context.note(
-                    "a holder",
-                    &holder.name,
-                    deleted.map(|either| either.map_left(|pod| context.world.pods.wrote(pod))),
-                );
-            }
-        }
-        self.refused.retain(|_, (_, until)| *until > context.now);
-        for (place, volume) in
-            wanted.iter().filter_map(|place| Some((place, volumes.get(&place.0)?)))
-        {
-            if let Err(why) = self.ensure(context, &mut mounts, place, volume).await {
-                mounts.unheld.insert(place.clone(), why);
-            }
-        }
-        mounts
-    }
-
-    async fn ensure(
-        &mut self,
-        context: &Context<'_>,
-        mounts: &mut Mounts,
-        place: &Place,
-        volume: &Volume,
-    ) -> Result<(), String> {
-        if let Some(holder) = mounts.holders.get(place) {
-            let warning = || {
-                context
-                    .world
-                    .warnings
-                    .all()
-                    .iter()
-                    .find_map(|found| (**found).clone().filter(|(uid, _)| *uid == holder.uid))
-                    .map(|(_, text)| text)
-            };
-            let trouble = (holder.phase != PodPhase::Running)
-                .then(|| holder.trouble.clone().or_else(warning))
-                .flatten();
-            return trouble.map_or(Ok(()), |why| {
-                Err(format!("its holder pod {} cannot start: {why}", holder.name))
-            });
-        }
-        if let Some(other) = mounts
-            .holding_node(&place.0)
-            .filter(|other| *other != place.1 && !volume.can.supports_concurrent_mounts)
-        {
-            return Err(format!(
-                "node {other} has it mounted, and the backend allows only one (supportsConcurrentMounts is false)"
-            ));
-        }
-        if let Some((why, _)) = self.refused.get(place) {
-            return Err(why.clone());
-        }
-        let pod = holder(volume, &place.1, &context.options.agent_image)
-            .map_err(|error| error.to_string())?;
-        match call(
-            Api::<Pod>::namespaced(context.client.clone(), &place.0.0).create(&post_params(), &pod),
-        )
-        .await
-        {
-            Ok(created) => {
-                mounts.holders.insert(place.clone(), Rc::new(PodFacts::from(&created)));
-                context.world.pods.wrote(created);
-                Ok(())
-            }
-            Err(error) => {
-                let why = format!("cannot create its holder pod: {error}");
-                self.refused.insert(place.clone(), (why.clone(), after(context.now, RETRY)));
-                Err(why)
-            }
-        }
-    }
-}
-
-/// It goes through the scheduler, since some claims are bound only then. It has no `fsGroup`, which would rewrite every file.
-fn holder(volume: &Volume, node: &str, image: &str) -> serde_json::Result<Pod> {
-    let (name, small) = (volume.storage.name_any(), json!({"cpu": "10m", "memory": "32Mi"}));
-    let on_node = json!({"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]});
-    serde_json::from_value(json!({
-        "metadata": {
-            "name": format!("{}-{name}", plan_name(node)),
-            "labels": {names::STORAGE_LABEL: name, names::MANAGED_BY_LABEL.0: names::MANAGED_BY_LABEL.1, "istio.io/dataplane-mode": "none", "sidecar.istio.io/inject": "false"},
-            "annotations": {names::NODE_ANNOTATION: node},
-            "ownerReferences": [volume.storage.controller_owner_ref(&())],
-        },
-        "spec": {
-            "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": on_node}},
-            "tolerations": [{"operator": "Exists"}],
-            "automountServiceAccountToken": false,
-            "enableServiceLinks": false,
-            "terminationGracePeriodSeconds": 1,
-            "containers": [{
-                "name": "hold",
-                "image": image,
-                "imagePullPolicy": "IfNotPresent",
-                "command": ["lattice-agent", "hold"],
-                "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
-                "resources": {"requests": small, "limits": {"cpu": "200m", "memory": "64Mi"}},
-                "securityContext": lattice_controller::compile::unprivileged(),
-                "volumeMounts": [{"name": "storage", "mountPath": "/storage", "readOnly": true}],
-            }],
-            "volumes": [{"name": "storage", "persistentVolumeClaim": {"claimName": volume.storage.claim_name()}}],
-        },
-    }))
+    pub(super) behind: BTreeSet<String>,
 }
 
 /// Returns whether the node has carried this very plan out, or is past caring.
-async fn publish(
+pub(super) async fn publish(
     context: &Context<'_>,
     fleet: &Fleet,
     node: &str,
@@ -223,7 +68,7 @@ async fn publish(
 }
 
 impl Mounts {
-    fn read(context: &Context<'_>, fleet: &Fleet) -> Self {
+    pub(super) fn read(context: &Context<'_>, fleet: &Fleet) -> Self {
         let mut mounts = Self::default();
         for pod in context.world.pods.all() {
             if let Some((storage, node)) = pod.holds.clone() {
@@ -277,7 +122,11 @@ impl Mounts {
     }
 
     /// Every node that has or needs a plan.
-    fn plan(&self, context: &Context<'_>, volumes: &Volumes) -> BTreeMap<String, Vec<PlannedBind>> {
+    pub(super) fn plan(
+        &self,
+        context: &Context<'_>,
+        volumes: &Volumes,
+    ) -> BTreeMap<String, Vec<PlannedBind>> {
         let (world, config_maps) = (context.world, context.world.config_maps.all());
         let planned =
             config_maps.iter().filter_map(|map| map.annotations().get(names::NODE_ANNOTATION));
@@ -339,7 +188,7 @@ impl Mounts {
         })
     }
 
-    fn may_be_bound(&self, place: &Place, pod: Option<&str>) -> bool {
+    pub(super) fn may_be_bound(&self, place: &Place, pod: Option<&str>) -> bool {
         self.behind.contains(&place.1) || self.binds(place, pod).any(|bind| bind.mounted)
     }
 

@@ -64,7 +64,7 @@ pub(super) fn run() {
     for size in [500, 5_000, 50_000] {
         let queues: Vec<_> = (0..size / 5).map(|index| json!({"name": format!("q{index}"), "guaranteeGPU": 8000, "borrow": true, "weight": 1 + index % 3})).collect();
         let policy =
-            Policy::parse(&json!({"topologyLabel": "rack", "queues": queues}).to_string()).unwrap();
+            Policy::parse(json!({"topologyLabel": "rack", "queues": queues}).to_string()).unwrap();
         let (nodes, uids): (Vec<_>, Vec<_>) = (
             (0..size).map(node).collect(),
             (0..size * 10).map(|index| format!("{index:036}")).collect(),

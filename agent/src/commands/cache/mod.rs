@@ -1,20 +1,19 @@
 //! `cache`: by hand, and as the DaemonSet's loop.
 
-use std::{collections::BTreeSet, net::IpAddr, path::PathBuf, time::Duration};
+mod wanted;
 
-use anyhow::{Context, bail, ensure};
+use std::{collections::BTreeSet, net::IpAddr, path::PathBuf, time::Duration};
+use wanted::Wanted;
+
+use anyhow::{Context, ensure};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use lattice_common::{
     api::names,
     cluster::Connection,
     daemon::{Awaiting, serve_probes, stop_signal},
     duration,
-    model::{
-        Access, Address, ErrorKind, ModelError, Origin, Pin, Selection, http::Patience, is_hex,
-        is_model_name,
-    },
+    model::{Access, ErrorKind, ModelError, Origin, Pin, http::Patience, is_hex},
     output::{self, Format, Outcome, Table},
-    quantity,
     text::{counted, listed},
 };
 use serde_json::json;
@@ -69,20 +68,6 @@ enum Command {
 }
 
 #[derive(Debug, clap::Args)]
-struct Wanted {
-    /// hf://ORG/NAME[@REVISION], s3://BUCKET/PREFIX/ or a folder
-    source: String,
-    /// Its name in the cache [default: the last two parts of the source]
-    #[arg(long, value_name = "ORG/NAME")]
-    name: Option<String>,
-    #[command(flatten)]
-    selection: Selection,
-    /// The most that the cache may hold. With it, the least recently used models are evicted to make room
-    #[arg(long, value_name = "SIZE", value_parser = bytes)]
-    storage: Option<u64>,
-}
-
-#[derive(Debug, clap::Args)]
 struct Run {
     #[arg(long, value_name = "NAME")]
     node_name: String,
@@ -105,10 +90,6 @@ struct Run {
     connection: Connection,
 }
 
-fn bytes(text: &str) -> Result<u64, quantity::QuantityError> {
-    quantity::whole(text).map(i64::unsigned_abs)
-}
-
 pub(crate) async fn run(options: Options) -> anyhow::Result<Outcome> {
     match &options.command {
         Command::Pull(wanted) => options.pull(wanted).await?,
@@ -120,57 +101,6 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<Outcome> {
         Command::Run(run) => options.follow(run).await?,
     }
     Ok(Outcome::Done)
-}
-
-impl Wanted {
-    /// With no commit yet.
-    fn pin(&self) -> anyhow::Result<Pin> {
-        let (address, revision) = match self.source.split_once("://") {
-            Some(("hf", rest)) => {
-                let (repository, revision) = rest.split_once('@').unwrap_or((rest, "main"));
-                ensure!(
-                    is_model_name(repository) && !matches!(revision, "" | "." | ".."),
-                    "`{}` is not hf://ORG/NAME[@REVISION]",
-                    self.source
-                );
-                (Address::Hub(repository.to_owned()), revision)
-            }
-            Some(("s3", _)) => (Address::S3(self.source.clone()), ""),
-            Some(("file", _)) | None => {
-                let folder = std::fs::canonicalize(self.source.trim_start_matches("file://"));
-                (
-                    Address::Folder(folder.with_context(|| {
-                        format!(
-                            "`{}` is not hf://ORG/NAME, s3://BUCKET/PREFIX/ or a folder",
-                            self.source
-                        )
-                    })?),
-                    "",
-                )
-            }
-            Some((scheme, _)) => {
-                bail!("models cannot come from {scheme}://; expected hf://, s3:// or a folder")
-            }
-        };
-        let shown = address.to_string();
-        let parts: Vec<_> = shown
-            .split("://")
-            .last()
-            .unwrap_or_default()
-            .split('/')
-            .filter(|part| !part.is_empty())
-            .collect();
-        let name =
-            self.name.clone().unwrap_or_else(|| parts[parts.len().saturating_sub(2)..].join("/"));
-        ensure!(is_model_name(&name), "`{name}` is not a model's name; give --name ORG/NAME");
-        Ok(Pin {
-            name,
-            address,
-            revision: revision.to_owned(),
-            commit: String::new(),
-            selection: self.selection.clone(),
-        })
-    }
 }
 
 impl Options {

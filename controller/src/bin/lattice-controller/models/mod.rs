@@ -1,6 +1,10 @@
 //! The model cache: pinning each revision once, telling agents what to keep and whose turn it is to
 //! fetch, and labelling the nodes that have a version.
 
+mod progress;
+mod turns;
+
+use progress::{across_fleet, export, label_nodes};
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     time::Duration,
@@ -8,19 +12,13 @@ use std::{
 
 use futures::FutureExt;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
-use kube::{
-    Api, ResourceExt,
-    api::{Patch, PatchParams},
-};
+use kube::ResourceExt;
 use lattice_common::{
-    api::{FleetModel, ModelCache, ModelReport, ModelSource, ModelSpec, ModelState, names},
-    cluster::call,
+    api::{FleetModel, ModelCache, ModelSource, ModelSpec, names},
     duration::{after, between},
-    metrics::sample,
     model::{
         Access, Address, ErrorKind, ListedModel, ModelError, ModelList, Origin, Pin, Selection,
-        http::Patience, is_hex, node_label,
+        http::Patience, is_hex,
     },
 };
 use lattice_controller::compile::Workload;
@@ -28,13 +26,11 @@ use serde_json::json;
 use tokio::task::JoinSet;
 
 use crate::{
-    context::{Context, MANAGER, MOST_WRITES, concurrently, named},
-    nodes::{Fleet, Known},
+    context::{Context, named},
+    nodes::Fleet,
     platform::cluster_in_force,
 };
 
-/// A node that shows no progress for this long loses its turn, for as long again.
-const IDLE_TURN: Duration = Duration::from_mins(2);
 const LEAST_GAP: Duration = Duration::from_millis(250);
 
 /// What workloads are compiled with, and what the LatticeCluster's status says.
@@ -56,8 +52,7 @@ pub(crate) struct Models {
     resolving: JoinSet<(Request, Result<String, ModelError>)>,
     /// By name: the latest request, and once it has ended, its result and when to ask again.
     requests: HashMap<String, (Request, Option<Resolved>)>,
-    /// When each node was given its turn, or when one that wasted it may have another.
-    turns: HashMap<String, Timestamp>,
+    turns: turns::Turns,
 }
 
 type Resolved = (Result<String, ModelError>, Timestamp);
@@ -76,11 +71,6 @@ fn unpinned(spec: &ModelSpec) -> Pin {
         commit: String::new(),
         selection,
     }
-}
-
-/// `None` for a node that runs no cache, or whose report no longer holds.
-fn reports(known: &Known) -> Option<&[ModelReport]> {
-    known.member().report.filter(|_| known.standing.is_heard())?.models.as_deref()
 }
 
 impl Models {
@@ -164,7 +154,7 @@ impl Models {
         let list = ModelList {
             storage,
             path: Some(cache.path.clone()),
-            fetchers: self.fetchers(fleet, &earlier.fetchers, &cache, now),
+            fetchers: self.turns.fetchers(fleet, &earlier.fetchers, &cache, now),
             models,
         };
         context
@@ -233,46 +223,6 @@ impl Models {
         }
         Err("its revision is being pinned".to_owned())
     }
-
-    /// Nodes keep their turn while they get on; free turns go to those that wait.
-    fn fetchers(
-        &mut self,
-        fleet: &Fleet,
-        earlier: &[String],
-        cache: &ModelCache,
-        now: Timestamp,
-    ) -> Vec<String> {
-        let (mut kept, mut waiting, mut turns) = (Vec::new(), Vec::new(), HashMap::new());
-        for (name, models) in fleet
-            .nodes
-            .iter()
-            .filter_map(|known| Some((known.member().name().to_owned(), reports(known)?)))
-        {
-            if !models
-                .iter()
-                .any(|model| matches!(model.state, ModelState::Waiting | ModelState::Fetching))
-            {
-                continue;
-            }
-            let since = self.turns.get(&name).copied().unwrap_or(now);
-            let active = models
-                .iter()
-                .filter_map(|model| model.last_progress.as_ref())
-                .map(|time| time.0)
-                .fold(since, Timestamp::max);
-            match (earlier.contains(&name), between(active, now) < IDLE_TURN) {
-                (true, true) => kept.push((name, active)),
-                (true, false) => drop(turns.insert(name, after(now, IDLE_TURN))),
-                (false, _) if since > now => drop(turns.insert(name, since)),
-                (false, _) => waiting.push((name, now)),
-            }
-        }
-        let granted: Vec<_> =
-            kept.into_iter().chain(waiting).take(cache.max_concurrent_nodes as usize).collect();
-        turns.extend(granted.iter().cloned());
-        self.turns = turns;
-        granted.into_iter().map(|(name, _)| name).collect::<BTreeSet<_>>().into_iter().collect()
-    }
 }
 
 /// The versions that workloads or their pods hold on to, and those that a workload waits for.
@@ -317,102 +267,4 @@ fn demand(
         world.pods.all().iter().filter(|pod| !pod.has_ended()).flat_map(|pod| pod.models.clone()),
     );
     (used, awaited)
-}
-
-fn across_fleet(
-    fleet: &Fleet,
-    spec: &ModelSpec,
-    list: &ModelList,
-    problem: Option<&String>,
-) -> FleetModel {
-    let pin = list
-        .models
-        .iter()
-        .find(|listed| listed.current && listed.pin.name == spec.name)
-        .map(|listed| &listed.pin);
-    let (version, nodes) = (pin.map(Pin::version), || {
-        fleet.nodes.iter().filter_map(|known| Some((known.member().name(), reports(known)?)))
-    });
-    let states = || {
-        nodes().filter_map(|(node, models)| {
-            Some((node, models.iter().find(|model| Some(&model.version) == version.as_ref())?))
-        })
-    };
-    let failure = || {
-        states().find_map(|(node, model)| {
-            Some(format!("{} on {node}: {}", model.reason?, model.message.as_ref()?))
-        })
-    };
-    FleetModel {
-        name: spec.name.clone(),
-        commit: pin.map(|pin| pin.commit.clone()),
-        ready_nodes: states().filter(|(_, model)| model.state == ModelState::Ready).count(),
-        nodes: nodes().count(),
-        message: problem.cloned().or_else(failure).unwrap_or_default(),
-    }
-}
-
-fn export(context: &Context<'_>, fleet: &Fleet, catalogue: &Catalogue) {
-    use ModelState::{Failed, Fetching, Ready, Waiting};
-    let metrics = context.metrics;
-    metrics.forget_models();
-    for FleetModel { name, commit, .. } in &catalogue.fleet {
-        metrics.model_pinned.with_label_values(&[name]).set(u8::from(commit.is_some()).into());
-        let on_nodes: Vec<_> = fleet
-            .nodes
-            .iter()
-            .filter_map(reports)
-            .flatten()
-            .filter(|model| catalogue.versions.get(name) == Some(&model.version))
-            .collect();
-        for (state, label) in
-            [(Waiting, "waiting"), (Fetching, "fetching"), (Ready, "ready"), (Failed, "failed")]
-        {
-            metrics
-                .model_nodes
-                .with_label_values(&[name, label])
-                .set(sample(on_nodes.iter().filter(|model| model.state == state).count()));
-        }
-        #[allow(clippy::cast_precision_loss, reason = "a sample is a float")]
-        metrics
-            .model_bytes
-            .with_label_values(&[name])
-            .set(on_nodes.iter().map(|model| model.bytes_done as f64).sum());
-    }
-}
-
-/// Only listed versions get a label, since only those are safe from eviction.
-async fn label_nodes(context: &Context<'_>, fleet: &Fleet, list: &ModelList) {
-    let listed: BTreeSet<_> = list.models.iter().map(|listed| listed.pin.version()).collect();
-    let changes =
-        fleet.nodes.iter().filter(|_| !context.options.observe_only).filter_map(|known| {
-            let member = known.member();
-            let ready = member.report?.models.iter().flatten().filter(|model| {
-                model.state == ModelState::Ready && listed.contains(&model.version)
-            });
-            let wanted: BTreeSet<_> = ready.map(|model| node_label(&model.version)).collect();
-            let present: BTreeSet<_> = member
-                .node
-                .labels()
-                .keys()
-                .filter(|key| key.starts_with(names::MODEL_LABEL_PREFIX))
-                .cloned()
-                .collect();
-            let labels: BTreeMap<_, _> = wanted
-                .symmetric_difference(&present)
-                .map(|key| (key.clone(), wanted.contains(key).then_some("true")))
-                .collect();
-            (!labels.is_empty()).then(|| (member.name(), labels))
-        });
-    let (api, params) = (
-        &Api::<Node>::all(context.client.clone()),
-        &PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() },
-    );
-    let write = async |(name, labels)| {
-        let patched =
-            call(api.patch(name, params, &Patch::Merge(json!({"metadata": {"labels": labels}}))))
-                .await;
-        context.note("a Node", name, patched.map(|node| context.world.nodes.wrote(node)));
-    };
-    concurrently(changes.take(MOST_WRITES).map(write)).await;
 }
