@@ -55,6 +55,8 @@ pub(crate) async fn answer(found: &Found, target: &Target, client: &kube::Client
 
 async fn about_job(job: &LatticeJob, target: &Target, client: &kube::Client) -> Answer {
     let status = job.status.clone().unwrap_or_default();
+    // In a long queue, the summary knows a job before its own status does.
+    let is_unwritten = job.status.is_none() && job.spec.gpu.is_some();
     let earlier = status.last_ending.map(|ending| ending.message);
     let mut answer = Answer {
         name: job.name_any(),
@@ -65,13 +67,16 @@ async fn about_job(job: &LatticeJob, target: &Target, client: &kube::Client) -> 
         earlier,
     };
     if status.admission.is_none()
-        && matches!(status.phase, JobPhase::Queued | JobPhase::Preempted)
+        && (matches!(status.phase, JobPhase::Queued | JobPhase::Preempted) || is_unwritten)
         && status.reason != "Kueue"
     {
         match target.summary(client).await {
             Ok(summary) => {
                 if let Some((ahead, reason)) = summary.about(&job.uid().unwrap_or_default()) {
                     answer.jobs_ahead = Some(ahead);
+                    if is_unwritten {
+                        answer.phase = JobPhase::Queued.to_string();
+                    }
                     answer.message = reason.map_or(answer.message, str::to_owned);
                 }
             }

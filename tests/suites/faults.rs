@@ -77,7 +77,7 @@ impl Scene {
                 self.proxies.iter().for_each(|proxy| proxy.mischief().percent = 25);
             }
             Fault::SkewClock { hours } => {
-                self.proxies[1].mischief().clock = Some(jiff::SignedDuration::from_hours(hours))
+                self.proxies[1].mischief().clock = Some(jiff::SignedDuration::from_hours(hours));
             }
             Fault::RecreateNode => {
                 self.lab.delete("nodes/gpu-1");

@@ -77,10 +77,14 @@ pub fn follow(
         admission.child.as_ref().map_or(child.attempt == status.attempts, |uid| *uid == child.uid)
     });
     let attempt = Attempt { job, admission: &admission, child, seen };
-    if let (Some(child), Some(stored)) = (child, &mut status.admission) {
+    let before = status.clone();
+    let action = attempt.advance(status);
+    // Until it has a pod or there is something else to say, the Job is not worth a write of its own.
+    let is_news = *status != before || !seen.pods.is_empty() || !seen.gone.is_empty();
+    if let (Some(child), Some(stored)) = (child.filter(|_| is_news), &mut status.admission) {
         stored.child = Some(child.uid.clone());
     }
-    attempt.advance(status)
+    action
 }
 
 fn wind_down(status: &mut LatticeJobStatus, seen: &Observed<'_>) -> Option<Action> {

@@ -24,7 +24,7 @@ use crate::{
 
 pub(crate) const MANAGER: &str = "lattice-controller";
 /// A pass makes no more of one kind of write than this, so that the next decision is never far off.
-pub(crate) const MOST_WRITES: usize = 64;
+pub(crate) const MOST_WRITES: usize = 128;
 const AT_ONCE: usize = 16;
 
 pub(crate) struct Context<'a> {

@@ -16,6 +16,9 @@ use crate::{
 /// Expiry, timeouts, schedules and retries are all noticed on this tick.
 const TICK: Duration = Duration::from_secs(1);
 
+/// For each job that there is: how long changes are gathered between passes.
+const GATHERING: Duration = Duration::from_micros(10);
+
 pub(crate) async fn serve(
     client: &Client,
     options: &Options,
@@ -46,10 +49,11 @@ async fn from_scratch(
     loop {
         watches.follow_add_ons(options.admission);
         let world = watches.world();
-        let awaited = world.awaited();
+        let (awaited, mut pause) = (world.awaited(), None);
         if awaited.is_none() {
             let (started, now) = (Instant::now(), Timestamp::now());
             let context = &Context { client, options, world: &world, metrics, now };
+            pause = Some((GATHERING * u32::try_from(world.jobs.len()).unwrap_or(0)).min(TICK / 8));
             let in_force = recipes.pass(context).await;
             let fleet = nodes.survey(context, &in_force);
             models.pass(context, &fleet).await;
@@ -66,5 +70,10 @@ async fn from_scratch(
         }
         awaiting.send_replace(awaited);
         watches.changes(TICK).await;
+        // With many jobs, a pass for each single change would take a whole core.
+        if let Some(pause) = pause.filter(|pause| *pause > Duration::from_millis(20)) {
+            sleep(pause).await;
+            watches.changes(Duration::ZERO).await;
+        }
     }
 }

@@ -107,7 +107,7 @@ impl Attempts {
                 (Some(update), _) => updates.push(update),
                 (None, Some(Action::Launch)) => launches.push(entry),
                 (None, Some(action)) => actions.push((entry, stored, action)),
-                (None, None) => standing.extend(recorded.map(|_| entry)),
+                (None, None) => standing.extend(uid.map(|_| entry)),
             }
         }
         store_all(context, updates).await?;

@@ -133,7 +133,10 @@ impl Jobs {
             pods_of.entry(child).or_default().push(pod);
         }
         let pass = &Pass { context, fleet, scene, children, jobs: &jobs, pods: &pods, pods_of };
-        self.prepared.refresh(pass);
+        let is_resting = self.queues.is_resting();
+        if !is_resting {
+            self.prepared.refresh(pass);
+        }
         self.launcher.retry_blocked(pass).await;
 
         let (mut at_once, mut candidates, mut held) = (Vec::new(), Vec::new(), Vec::new());
@@ -142,7 +145,9 @@ impl Jobs {
                 && !job.phase().is_finished()
                 && job.metadata.deletion_timestamp.is_none()
         };
-        for entry in jobs.iter().map(|entry| &**entry).filter(|entry| is_waiting(&entry.job)) {
+        for entry in
+            jobs.iter().map(|entry| &**entry).filter(|entry| !is_resting && is_waiting(&entry.job))
+        {
             let pause = entry
                 .job
                 .status
@@ -170,9 +175,11 @@ impl Jobs {
         let accounts = accounts::Accounts::read(context);
         let ledger = std::cell::LazyCell::new(|| accounts.ledger(pass, &self.prepared));
         match context.options.admission {
-            AdmissionMode::Native => self.queues.pass(pass, &candidates, &ledger).await?,
+            AdmissionMode::Native if !is_resting => {
+                self.queues.pass(pass, &candidates, &ledger).await?;
+            }
             AdmissionMode::Kueue => kueue::pass(pass, &candidates).await?,
-            AdmissionMode::Off => {}
+            AdmissionMode::Native | AdmissionMode::Off => {}
         }
         store_all(context, at_once).await?;
         let overdrawn = |node: &str| {
@@ -201,8 +208,12 @@ fn start<'a>(pass: &Pass<'_>, entry: &'a JobEntry, shape: Option<&Shape>) -> Opt
 
 fn export(context: &Context<'_>, jobs: &[Rc<JobEntry>]) {
     use JobPhase::{Failed, Pending, Preempted, Queued, Running, Succeeded};
-    for phase in [Pending, Queued, Running, Preempted, Succeeded, Failed] {
-        let count = jobs.iter().filter(|entry| entry.job.phase() == phase).count();
+    let mut counts =
+        [Pending, Queued, Running, Preempted, Succeeded, Failed].map(|phase| (phase, 0_usize));
+    for phase in jobs.iter().map(|entry| entry.job.phase()) {
+        counts.iter_mut().filter(|(known, _)| *known == phase).for_each(|(_, count)| *count += 1);
+    }
+    for (phase, count) in counts {
         context.metrics.jobs.with_label_values(&[phase.to_string()]).set(sample(count));
     }
 }

@@ -4,7 +4,7 @@ use std::{
     collections::{HashMap, HashSet},
     ops::Deref,
     rc::Rc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
@@ -28,6 +28,12 @@ use crate::{
 
 const SUMMARY_PERIOD: Duration = Duration::from_millis(900);
 
+const REST_FACTOR: u32 = 20;
+const LEAST_REST: Duration = Duration::from_millis(100);
+const MOST_REST: Duration = Duration::from_millis(700);
+const STARTING: Duration = Duration::from_secs(4);
+const WAITS_WHILE_BUSY: usize = 8;
+
 type Parsed = Result<Rc<Policy>, String>;
 
 #[derive(Default)]
@@ -38,11 +44,17 @@ pub(super) struct Queues {
     /// Since when each running job's checkpoint has been putting off its preemption.
     checkpointing: HashMap<String, Timestamp>,
     summarised: Option<Timestamp>,
+    rests_until: Option<Instant>,
     /// By attempt: its queue and what it counts for, until its last pod has stopped.
     charged: HashMap<String, (String, i64)>,
 }
 
 impl Queues {
+    /// After a plan that took long, changes are gathered for a while before the next.
+    pub(super) fn is_resting(&self) -> bool {
+        self.rests_until.is_some_and(|until| Instant::now() < until)
+    }
+
     pub(super) fn bind_timeout(&self) -> Duration {
         self.policy
             .as_ref()
@@ -76,8 +88,10 @@ impl Queues {
         ledger: &impl Deref<Target = Ledger<'a>>,
     ) -> Result<(), ClusterError> {
         let (context, now) = (pass.context, pass.context.now);
-        let summary_is_due =
-            self.summarised.is_none_or(|last| between(last, now) >= SUMMARY_PERIOD);
+        // The summary of a long queue is a large write.
+        let period =
+            SUMMARY_PERIOD * u32::try_from(1 + candidates.len() / 2500).unwrap_or(1).min(5);
+        let summary_is_due = self.summarised.is_none_or(|last| between(last, now) >= period);
         self.summarised = if summary_is_due { Some(now) } else { self.summarised };
         let policy = self.policy(context);
         context
@@ -99,6 +113,7 @@ impl Queues {
             }
         };
 
+        let started = Instant::now();
         let (waiting, entries, misplaced) = sort_into_queues(pass, &policy, candidates);
         let (admitted_entries, mut admitted): (Vec<_>, Vec<_>) =
             self.admitted(pass, &policy).into_iter().unzip();
@@ -119,9 +134,19 @@ impl Queues {
             admitted: admitted_entries,
             plan,
         };
+        let rest = (started.elapsed() * REST_FACTOR).min(MOST_REST);
+        self.rests_until = (rest > LEAST_REST).then(|| Instant::now() + rest);
+        // While jobs are starting, telling a long queue why it waits must not take the API server from them.
+        let is_busy = admitted.iter().any(|job| between(job.since, now) < STARTING);
+        let most_waits = if is_busy { WAITS_WHILE_BUSY } else { MOST_WRITES };
+
         store_all(context, round.admissions(pass)).await?;
         store_all(context, round.evictions()).await?;
-        store_all(context, misplaced.into_iter().chain(round.waits(summary_is_due))).await?;
+        store_all(
+            context,
+            misplaced.into_iter().chain(round.waits(summary_is_due)).take(most_waits),
+        )
+        .await?;
         if summary_is_due {
             round.export(context);
             publish(context, &round.summary()).await;

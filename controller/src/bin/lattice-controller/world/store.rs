@@ -71,6 +71,10 @@ impl<K, T> Store<K, T> {
         self.entries.borrow().values().map(|(_, value)| value.clone()).collect()
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.entries.borrow().len()
+    }
+
     pub(crate) fn take_deleted(&self) -> Vec<T> {
         self.deleted.take()
     }
