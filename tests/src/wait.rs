@@ -14,12 +14,13 @@ const PERIOD: Duration = Duration::from_millis(25);
 pub fn until<T: Debug>(what: &str, mut read: impl FnMut() -> T, holds: impl Fn(&T) -> bool) -> T {
     let started = Instant::now();
     loop {
+        unwind_if_interrupted();
         let value = read();
         if holds(&value) {
             return value;
         }
         assert!(started.elapsed() < LIMIT, "gave up waiting for {what}; last saw {value:?}");
-        pause();
+        std::thread::sleep(PERIOD);
     }
 }
 
@@ -30,12 +31,10 @@ pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
-/// Sleeps, unless Ctrl-C has been pressed.
-fn pause() {
+fn unwind_if_interrupted() {
     if INTERRUPTED.load(Ordering::Relaxed) {
         std::panic::resume_unwind(Box::new("interrupted"));
     }
-    std::thread::sleep(PERIOD);
 }
 
 pub fn await_interrupt() {
