@@ -135,9 +135,21 @@ fn inside(cluster: &Cluster, host: &SimulatedHost) {
     step("attach", Some("Attached"), None);
     assert_eq!(cluster.get(&writer)["status"]["attempts"], 1);
 
-    cluster.kubectl("delete pod -l lattice.dev/job=writer --force --grace-period 0", "").success();
+    let kill_pod = || {
+        cluster
+            .kubectl("delete pod -l lattice.dev/job=writer --force --grace-period 0", "")
+            .success()
+    };
+    for (verb, attempt, phase) in [("detach", 2, None), ("attach", 3, Some("Attached"))] {
+        cluster.lattice(&format!("storage {verb} data writer")).success();
+        kill_pod();
+        cluster.await_field(&writer, "/status/attempts", attempt);
+        cluster.await_field(&writer, "/status/phase", "Running");
+        cluster.await_field(&attachment("data", "writer"), "/status/phase", phase);
+    }
+    kill_pod();
     kill(cluster, "agent", "csi");
-    cluster.await_field(&writer, "/status/attempts", 2);
+    cluster.await_field(&writer, "/status/attempts", 4);
     until(
         "the storage in the next attempt",
         || exec(cluster, "writer", &format!("cat {FILE}")),
