@@ -73,6 +73,20 @@ fn kill(cluster: &Cluster, program: &str, container: &str) {
     cluster.delete(&format!("lattice-system/pods/{}", text(&pod["metadata"]["name"])));
 }
 
+fn a_claim_of_the_users_keeps_its_permissions(cluster: &Cluster) {
+    add_volume(cluster, "theirs", "hostPath");
+    cluster.apply("{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: theirs}, spec: {storageClassName: local, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}");
+    cluster.lattice("storage create theirs --claim theirs").success();
+    cluster.lattice("storage attach theirs reader").success();
+    cluster.await_field(&attachment("theirs", "reader"), "/status/phase", "Attached");
+    assert_mentions(
+        exec(cluster, "reader", "touch /mnt/gpuaas/theirs/x").stderr,
+        &["Permission denied"],
+    );
+    let untouched = fs::metadata("/var/lib/volumes/theirs").unwrap();
+    assert_eq!((untouched.mode() & 0o7777, untouched.gid()), (0o755, 0));
+}
+
 fn inside(cluster: &Cluster, host: &SimulatedHost) {
     let hub = Hub::start_on([ADDRESS; 2]);
     for name in ["org/open", "org/private"] {
@@ -173,17 +187,7 @@ fn inside(cluster: &Cluster, host: &SimulatedHost) {
         &["Read-only file system"],
     );
 
-    add_volume(cluster, "theirs", "hostPath");
-    cluster.apply("{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: theirs}, spec: {storageClassName: local, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}");
-    cluster.lattice("storage create theirs --claim theirs").success();
-    cluster.lattice("storage attach theirs reader").success();
-    cluster.await_field(&attachment("theirs", "reader"), "/status/phase", "Attached");
-    assert_mentions(
-        exec(cluster, "reader", "touch /mnt/gpuaas/theirs/x").stderr,
-        &["Permission denied"],
-    );
-    let untouched = fs::metadata("/var/lib/volumes/theirs").unwrap();
-    assert_eq!((untouched.mode() & 0o7777, untouched.gid()), (0o755, 0));
+    a_claim_of_the_users_keeps_its_permissions(cluster);
 
     cluster.delete(&reader);
     until("every mount to go", mounts_of_storage, Vec::is_empty);
