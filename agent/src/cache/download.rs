@@ -22,6 +22,7 @@ use tokio::sync::{Mutex, Semaphore};
 
 use super::{
     blocking,
+    blocks::Pool,
     partial::{self, Partial},
     pull::Progress,
     store::Store,
@@ -34,6 +35,7 @@ pub(super) struct Download<'a> {
     pub(super) commit: &'a str,
     pub(super) connections: &'a Semaphore,
     pub(super) parallel: usize,
+    pub(super) pool: Arc<Pool>,
     pub(super) progress: &'a Progress,
 }
 
@@ -65,7 +67,7 @@ impl Download<'_> {
     ) -> Result<String, ModelError> {
         let (path, failed) = (&store.partial(file), ModelError::at(&store.partial(file)));
         for _ in 0..WRONG_HASHES {
-            let partial = Arc::new(Partial::open(path, file).map_err(&failed)?);
+            let partial = Arc::new(Partial::open(path, file, &self.pool).map_err(&failed)?);
             self.progress.add(partial.present());
             let (shared, expected, at) = (partial.clone(), file.clone(), ModelError::at(path));
             let transfer = Transfer {
@@ -178,12 +180,13 @@ impl Transfer<'_> {
                     let bytes = &bytes[..bytes
                         .len()
                         .min(usize::try_from(wanted.end - wanted.start).unwrap_or(usize::MAX))];
-                    self.of.progress.add(
-                        self.partial
-                            .write(wanted.start, bytes)
-                            .map_err(|error| ModelError::at(self.path)(error))?,
-                    );
+                    let (taken, full) = self.partial.receive(wanted.start, bytes);
+                    self.of.progress.add(taken);
                     wanted.start += bytes.len() as u64;
+                    for block in full {
+                        let (partial, failed) = (self.partial.clone(), ModelError::at(self.path));
+                        blocking(move || partial.store(block).map_err(failed)).await?;
+                    }
                 }
                 ended => return Ok(ended.map(drop)),
             }
@@ -248,7 +251,9 @@ fn copy(source: &Path, partial: &Partial, size: u64) -> std::io::Result<u64> {
     while offset < size {
         let part = &mut buffer[..usize::try_from(size - offset).unwrap_or(usize::MAX).min(1 << 20)];
         source.read_exact_at(part, offset)?;
-        copied += partial.write(offset, part)?;
+        let (taken, full) = partial.receive(offset, part);
+        full.into_iter().try_for_each(|block| partial.store(block))?;
+        copied += taken;
         offset += part.len() as u64;
     }
     Ok(copied)

@@ -4,6 +4,7 @@
 //! hashed as it arrives, and publishes the whole with one rename. `scrub` finds later damage, and
 //! `follow` does all this for the list that the controller publishes.
 
+mod blocks;
 mod download;
 pub(crate) mod follow;
 mod hashing;

@@ -3,6 +3,7 @@
 use std::{
     cell::Cell,
     collections::{BTreeMap, HashMap},
+    sync::Arc,
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -76,6 +77,7 @@ impl Pull<'_> {
             commit: &pin.commit,
             connections: &connections,
             parallel: self.connections,
+            pool: Arc::default(),
             progress: self.progress,
         };
         let obtain = async |(id, file): (&String, &&ModelFile)| {
