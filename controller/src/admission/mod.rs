@@ -1,12 +1,13 @@
 //! Which waiting jobs start, where, and at whose expense.
 //!
 //! The `ledger` says what each node has left, and a `shape` what a job needs. The `planner` takes
-//! the jobs in the order that `policy` gives: `fit` places one, `preempt` makes room for one, and
+//! the jobs in the `order` that `policy` gives: `fit` places one, `preempt` makes room for one, and
 //! `reserve` keeps room for one that has waited long. `explain` and `summary` say why the rest wait.
 
 mod explain;
 mod fit;
 mod ledger;
+mod order;
 mod planner;
 mod policy;
 mod preempt;

@@ -1,14 +1,17 @@
-//! One pass over the waiting jobs: by priority, then weighted share, then first come.
+//! One pass over the waiting jobs, each of which is admitted, has room kept for it, or waits.
 
-use std::{
-    cmp::Reverse,
-    collections::{BinaryHeap, HashMap, HashSet},
-};
+use std::collections::HashSet;
 
 use jiff::Timestamp;
 use lattice_common::duration::after;
 
-use super::{Ledger, Policy, Shape, fit::Floor, preempt::Preemption, reserve::Reservations};
+use super::{
+    Ledger, Policy, Shape,
+    fit::Floor,
+    order::{Order, Turn},
+    preempt::Preemption,
+    reserve::Reservations,
+};
 
 #[derive(Debug, Clone)]
 pub struct Waiting<'a> {
@@ -109,38 +112,15 @@ struct Pass<'a, 'm> {
 }
 
 pub fn plan(input: &Input<'_>, memory: &mut Memory) -> Plan {
-    let (mut shapes, mut numbers) = (Vec::new(), HashMap::new());
     let was_reserved = std::mem::take(&mut memory.reserved);
-    let mut lanes = vec![Vec::new(); input.policy.queues.len()];
-    for (index, job) in input.waiting.iter().enumerate() {
-        let demand = *numbers.entry(job.shape.key).or_insert_with(|| {
-            shapes.push(job.shape);
-            shapes.len() - 1
-        });
-        // Otherwise a queue with a smaller share would take what was reserved for it.
-        let rank = (
-            job.has_claim,
-            job.priority,
-            !was_reserved.is_empty() && was_reserved.contains(job.uid),
-        );
-        lanes[job.queue].push((rank, Reverse(job.arrival), index, demand));
-    }
+    let (mut order, shapes) = Order::of(input, &was_reserved);
     let mut pass = Pass::new(input, &shapes, memory);
     pass.reservations.held_before = was_reserved;
-    let mut heads = BinaryHeap::new();
-    for (queue, lane) in lanes.iter_mut().enumerate() {
-        lane.sort_unstable();
-        heads.extend(lane.pop().map(|(rank, arrival, index, demand)| {
-            (rank, pass.share(queue), arrival, index, demand)
-        }));
-    }
-    while let Some((_, _, _, index, demand)) = heads.pop() {
-        let decision = pass.decide(index, demand);
-        pass.plan.decisions.push((index, decision));
-        let queue = input.waiting[index].queue;
-        heads.extend(lanes[queue].pop().map(|(rank, arrival, index, demand)| {
-            (rank, pass.share(queue), arrival, index, demand)
-        }));
+    order.begin(|queue| pass.share(queue));
+    while let Some(turn) = order.current() {
+        let decision = pass.decide(turn);
+        pass.plan.decisions.push((turn.index, decision));
+        order.advance(pass.share(turn.queue));
     }
     if pass.searches_left > 0 {
         pass.memory.fruitless.clear();
@@ -171,33 +151,32 @@ impl<'a, 'm> Pass<'a, 'm> {
         }
     }
 
-    /// A float that is not negative orders as its bits do.
-    fn share(&self, queue: usize) -> Reverse<u64> {
+    fn share(&self, queue: usize) -> f64 {
         let held = f64::from(u32::try_from(self.usage[queue].held).unwrap_or(u32::MAX));
-        Reverse((held / self.input.policy.queues[queue].weight).to_bits())
+        held / self.input.policy.queues[queue].weight
     }
 
-    fn decide(&mut self, index: usize, demand: usize) -> Decision {
-        let job = &self.input.waiting[index];
-        let (milli, limit) =
-            (job.shape.milli(), self.input.policy.queues[job.queue].limit().unwrap_or(i64::MAX));
+    fn decide(&mut self, Turn { index, queue, demand, is_promised }: Turn) -> Decision {
+        let milli = self.floor.demands[demand].shape.milli();
+        let limit = self.input.policy.queues[queue].limit().unwrap_or(i64::MAX);
         if milli > limit {
             return Decision::Wait(Wait::TooLargeForQueue);
         }
-        let within_quota = self.usage[job.queue].held + milli <= limit;
+        let within_quota = self.usage[queue].held + milli <= limit;
         if within_quota && let Some(placement) = self.floor.place(demand) {
-            self.usage[job.queue].held += milli;
+            self.usage[queue].held += milli;
             return Decision::Admit(placement);
         }
-        let kept = if self.preempt(index, demand) {
+        let may_search = is_promised || self.searches_left > 0;
+        let kept = if may_search && self.preempt(index, demand) {
             Wait::Victims
-        } else if self.reserve(job, demand, within_quota) {
+        } else if may_search && self.reserve(&self.input.waiting[index], demand, within_quota) {
             Wait::Reserved
         } else {
             return Decision::Wait(if within_quota { Wait::Capacity } else { Wait::QueueFull });
         };
-        self.usage[job.queue].held += milli;
-        self.usage[job.queue].kept += milli;
+        self.usage[queue].held += milli;
+        self.usage[queue].kept += milli;
         Decision::Wait(kept)
     }
 

@@ -15,7 +15,7 @@ use lattice_controller::{
 };
 use serde_json::{from_value, json};
 
-const RUNS: usize = 9;
+const RUNS: usize = 21;
 
 fn shapes() -> Vec<Shape> {
     let platform = Platform::new(LatticeClusterSpec::default(), Found::default(), "");
