@@ -147,7 +147,8 @@ impl Loop {
                 }
             };
             tokio::select! {
-                () = sleep_until(until) => return, Ok(()) = bell => {}
+                () = sleep_until(until) => return,
+                Ok(()) = bell => {}
                 Ok(()) = new_orders => return,
                 () = sleep(LOG_PERIOD) => {}
             }

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use lattice_common::{
     api::{
-        Attach, ContainerResources, ContainerSpec, EnvVar, GpuSpec, Isolation, SecretName,
-        SharingMode,
+        Attach, ContainerResources, ContainerSpec, Containers, EnvVar, GpuSpec, Isolation,
+        SecretName, SharingMode,
     },
     output::{self, Format},
     quantity::Quantity,
@@ -83,7 +83,7 @@ fn attach(text: &str) -> Result<Attach, &'static str> {
 }
 
 impl Shared {
-    fn containers(&self, name: &str) -> BTreeMap<String, ContainerSpec> {
+    fn containers(&self, name: &str) -> Containers {
         let given = [("cpu", &self.cpu), ("memory", &self.memory)].into_iter();
         let requests: BTreeMap<_, _> =
             given.filter_map(|(name, amount)| Some((name.to_owned(), amount.clone()?))).collect();
@@ -105,7 +105,7 @@ impl Shared {
         let are_arguments = self.command.first().is_some_and(|word| word.starts_with('-'));
         if are_arguments { &mut container.args } else { &mut container.command }
             .clone_from(&self.command);
-        BTreeMap::from([(name.to_owned(), container)])
+        Containers::from([(name.to_owned(), Box::new(container))])
     }
 
     fn gpu(&self) -> Option<GpuSpec> {

@@ -10,6 +10,9 @@ use crate::quantity::Quantity;
 
 pub const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
 
+/// By name. Boxed, since a map sets aside room for eleven values, and most workloads have one.
+pub type Containers = BTreeMap<String, Box<ContainerSpec>>;
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ContainerSpec {
@@ -34,7 +37,7 @@ pub struct ContainerSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub ports: Vec<ContainerPort>,
-    // Boxed, since a map sets aside room for eleven containers in every job.
+
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub startup_probe: Option<Box<Probe>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

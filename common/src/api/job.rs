@@ -5,7 +5,7 @@ use kube::{CustomResource, core::Rule};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Backends, Condition, ContainerSpec, Dependency, GpuSpec, SecretName, Time, rules};
+use super::{Backends, Condition, Dependency, GpuSpec, SecretName, Time, rules};
 use crate::quantity::Quantity;
 
 /// Work that runs to its end. All its workers start together, on proven nodes, or none does.
@@ -38,7 +38,7 @@ use crate::quantity::Quantity;
 pub struct LatticeJobSpec {
     /// The containers of each worker, by name.
     #[schemars(extend("minProperties" = 1, "maxProperties" = 16))]
-    pub containers: BTreeMap<String, ContainerSpec>,
+    pub containers: super::Containers,
     /// Absent: a CPU job, which starts without admission.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu: Option<GpuSpec>,
@@ -141,7 +141,8 @@ fn fixed_after_start() -> Rule {
         "tolerations",
     ];
     let unchanged = FIXED.map(|field| rules::unchanged(&format!("spec.{field}"))).join(" && ");
-    Rule::new(format!("!has(oldSelf.status) || !has(oldSelf.status.attempts) || oldSelf.status.attempts == 0 || ({unchanged})")).message(
+    // The rule also runs on every write of the status, which the first test settles cheaply.
+    Rule::new(format!("self.spec == oldSelf.spec || !has(oldSelf.status) || !has(oldSelf.status.attempts) || oldSelf.status.attempts == 0 || ({unchanged})")).message(
         format!("these cannot change after the job has started: {}", FIXED.join(", ")).as_str(),
     )
 }
@@ -198,6 +199,8 @@ impl JobPhase {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
+// It has one writer, and tracking each of its fields would slow every write.
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 pub struct LatticeJobStatus {
     pub phase: JobPhase,
     /// One word for the message.

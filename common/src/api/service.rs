@@ -5,9 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Backends, Caller, Condition, ContainerSpec, Dependency, GpuSpec, Protocol, SecretName, rules,
-};
+use super::{Backends, Caller, Condition, Dependency, GpuSpec, Protocol, SecretName, rules};
 use crate::quantity::Quantity;
 
 /// A model server, or anything else that keeps running, on compliant nodes.
@@ -37,7 +35,7 @@ use crate::quantity::Quantity;
 pub struct LatticeServiceSpec {
     /// The containers of each replica, by name.
     #[schemars(extend("minProperties" = 1, "maxProperties" = 16))]
-    pub containers: BTreeMap<String, ContainerSpec>,
+    pub containers: super::Containers,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu: Option<GpuSpec>,
     #[serde(default)]

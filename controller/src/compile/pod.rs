@@ -230,11 +230,14 @@ impl Template<'_> {
         let containers = self.workload.containers;
         // A sidecar's limit alone says nothing about what the work needs.
         let is_sized = self.gpu.is_none()
-            || containers.get(self.workload.main_container()).and_then(memory).is_some();
-        let mib = match containers.values().filter_map(memory).reduce(i64::saturating_add) {
-            Some(bytes) if is_sized => (bytes >> 21).max(1),
-            _ => SHM_MIB_FOR_EACH_GPU * self.gpu?.count,
-        };
+            || containers
+                .get(self.workload.main_container())
+                .is_some_and(|spec| memory(spec).is_some());
+        let mib =
+            match containers.values().filter_map(|spec| memory(spec)).reduce(i64::saturating_add) {
+                Some(bytes) if is_sized => (bytes >> 21).max(1),
+                _ => SHM_MIB_FOR_EACH_GPU * self.gpu?.count,
+            };
         let size = if mib % 1024 == 0 { format!("{}Gi", mib / 1024) } else { format!("{mib}Mi") };
         Some((
             json!({"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": size}}),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Toleration;
 use lattice_common::api::{
-    API_VERSION, Attach, Caller, ContainerSpec, Dependency, GpuSpec, LatticeJob, LatticeService,
+    API_VERSION, Attach, Caller, Containers, Dependency, GpuSpec, LatticeJob, LatticeService,
     Protocol, SecretName, names,
 };
 use serde_json::{Value, json};
@@ -54,7 +54,7 @@ pub struct Workload<'a> {
     pub id: WorkloadId,
     /// Absent for a file that is only rendered.
     pub uid: Option<&'a str>,
-    pub(super) containers: &'a BTreeMap<String, ContainerSpec>,
+    pub(super) containers: &'a Containers,
     pub(super) gpu: Option<&'a GpuSpec>,
     pub(super) mesh: Option<bool>,
     pub(super) dependencies: &'a BTreeMap<String, Dependency>,

@@ -5,18 +5,19 @@ use std::{cell::RefCell, collections::HashMap, rc::Rc};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::{
     Api,
-    api::{DeleteParams, DynamicObject, PostParams, Preconditions},
+    api::{DeleteParams, PostParams, Preconditions},
 };
 use lattice_common::{
     api::names,
     cluster::{ClusterError, call},
 };
-use serde_json::{Value, json};
+
+use serde_json::Value;
 
 use crate::{
     context::{Context, post_params},
     world::{
-        KINDS, Kind,
+        KINDS, Kind, Raw,
         facts::{Child, digest, owner_name},
     },
 };
@@ -63,8 +64,13 @@ fn describe(object: &Value) -> String {
     format!("{} {}", text(&object["kind"]), text(&object["metadata"]["name"]))
 }
 
-pub(crate) fn api(context: &Context<'_>, kind: &Kind, namespace: &str) -> Api<DynamicObject> {
+pub(crate) fn api(context: &Context<'_>, kind: &Kind, namespace: &str) -> Api<Raw> {
     Api::namespaced_with(context.client.clone(), namespace, &kind.resource())
+}
+
+/// As the API server has it now.
+pub(crate) async fn fetch(api: &Api<Raw>, name: &str) -> Result<Value, ClusterError> {
+    Ok(call(api.get(name)).await?.decode().map_err(kube::Error::SerdeError)?)
 }
 
 impl Children {
@@ -95,23 +101,21 @@ impl Children {
             (text(&wanted["metadata"]["namespace"]), text(&wanted["metadata"]["name"]));
         let (api, store) = (api(context, kind, namespace), context.world.children(kind));
         let failed = |cause| ChildError::Write { what: describe(wanted), cause };
-        let decode = |object: Value| {
-            serde_json::from_value::<DynamicObject>(object)
-                .map_err(|_| ChildError::Malformed(describe(wanted)))
-        };
-        let remember = |stored: DynamicObject| {
-            let child = Child::new(stored.clone());
-            self.written.borrow_mut().insert(child.uid, (digest(wanted), child.digest));
-            store.wrote(stored);
+        let encode =
+            |object: &Value| Raw::of(object).map_err(|_| ChildError::Malformed(describe(wanted)));
+        let remember = |stored: Raw| {
+            store.saw(&stored);
+            if let Some(child) = store.get(namespace, name).filter(|_| kind.name != "Job") {
+                self.written.borrow_mut().insert(child.uid.clone(), (digest(wanted), child.digest));
+            }
         };
         let existing = match store.get(namespace, name) {
             Some(known) => known,
             None => {
-                match call(api.create(&post_params(), &decode(wanted.clone())?)).await.map(remember)
-                {
+                match call(api.create(&post_params(), &encode(wanted)?)).await.map(remember) {
                     // Ours with its label removed, or someone else's.
                     Err(error) if error.is_conflict() => {
-                        Rc::new(Child::new(call(api.get(name)).await.map_err(failed)?))
+                        Rc::new(Child::new(&fetch(&api, name).await.map_err(failed)?))
                     }
                     Err(error) if error.is_not_found() && !kind.is_always_served() => {
                         return Err(ChildError::NotInstalled(describe(wanted)));
@@ -136,7 +140,7 @@ impl Children {
         if store.get(namespace, name).is_some() && (is_fixed || is_as_written) {
             return Ok(());
         }
-        let mut replacement = json!(call(api.get(name)).await.map_err(failed)?);
+        let mut replacement = fetch(&api, name).await.map_err(failed)?;
         if replacement["metadata"]["uid"] != existing.uid {
             return Err(ChildError::Leaving(describe(wanted)));
         } else if is_fixed {
@@ -144,7 +148,7 @@ impl Children {
         } else {
             replacement = over(&replacement, wanted);
         }
-        call(api.replace(name, &post_params(), &decode(replacement)?))
+        call(api.replace(name, &post_params(), &encode(&replacement)?))
             .await
             .map(remember)
             .map_err(failed)
@@ -244,11 +248,11 @@ async fn ensure_claim(context: &Context<'_>, wanted: &Value) -> Result<(), Child
 
 /// Whether the object would be accepted, without creating it.
 pub(crate) async fn rehearse(context: &Context<'_>, object: &Value) -> Result<(), ChildError> {
-    let (kind, decoded) = Kind::of(object)
-        .zip(serde_json::from_value(object.clone()).ok())
+    let (kind, encoded) = Kind::of(object)
+        .zip(Raw::of(object).ok())
         .ok_or_else(|| ChildError::Malformed(describe(object)))?;
     let params = PostParams { dry_run: true, ..post_params() };
-    match call(api(context, kind, text(&object["metadata"]["namespace"])).create(&params, &decoded))
+    match call(api(context, kind, text(&object["metadata"]["namespace"])).create(&params, &encoded))
         .await
     {
         Ok(_) => Ok(()),

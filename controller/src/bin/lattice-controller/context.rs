@@ -1,28 +1,26 @@
 //! What a pass works with, and the writes that every subject makes.
 
-use std::fmt::Debug;
-
 use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Event, EventSource};
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{ObjectMeta, PostParams},
+    api::{ObjectMeta, PatchParams, PostParams},
 };
 use lattice_common::{
     api::{names, stored_time},
     cluster::{ClusterError, call},
     text::shortened,
 };
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
 
 use crate::{
     Options,
     metrics::Metrics,
-    world::{Store, World},
+    world::{Raw, Store, World},
 };
 
-pub(crate) const MANAGER: &str = "lattice-controller";
+const MANAGER: &str = "lattice-controller";
 /// A pass makes no more of one kind of write than this, so that the next decision is never far off.
 pub(crate) const MOST_WRITES: usize = 128;
 const AT_ONCE: usize = 16;
@@ -37,6 +35,10 @@ pub(crate) struct Context<'a> {
 
 pub(crate) fn post_params() -> PostParams {
     PostParams { field_manager: Some(MANAGER.to_owned()), ..PostParams::default() }
+}
+
+pub(crate) fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() }
 }
 
 pub(crate) async fn concurrently<T>(
@@ -70,16 +72,16 @@ impl Context<'_> {
         object: &K,
     ) -> Result<(), ClusterError>
     where
-        K: Resource<DynamicType = ()> + Clone + Serialize + DeserializeOwned + Debug,
+        K: Resource<DynamicType = ()> + Serialize,
     {
         let path = kube::core::Request::new(K::url_path(&(), object.meta().namespace.as_deref()));
         let write = async {
             let body = serde_json::to_vec(object).map_err(kube::Error::SerdeError)?;
             let request =
                 path.replace_subresource("status", &object.name_any(), &post_params(), body);
-            self.client.request::<K>(request.map_err(kube::Error::BuildRequest)?).await
+            self.client.request::<Raw>(request.map_err(kube::Error::BuildRequest)?).await
         };
-        store.wrote(call(write).await?);
+        store.saw(&call(write).await?);
         Ok(())
     }
 
@@ -109,11 +111,14 @@ impl Context<'_> {
             count: Some(1),
             ..Event::default()
         };
-        let api = Api::<Event>::namespaced(
-            self.client.clone(),
-            about.meta().namespace.as_deref().unwrap_or("default"),
-        );
-        self.note("an Event", &name, call(api.create(&post_params(), &event)).await);
+        let namespace = about.meta().namespace.as_deref().unwrap_or("default");
+        let path = kube::core::Request::new(Event::url_path(&(), Some(namespace)));
+        let write = async {
+            let body = serde_json::to_vec(&event).map_err(kube::Error::SerdeError)?;
+            let request = path.create(&post_params(), body).map_err(kube::Error::BuildRequest)?;
+            self.client.request_text(request).await
+        };
+        self.note("an Event", &name, call(write).await);
     }
 
     /// Keeps one key of a ConfigMap in our namespace. Returns false if the name is someone else's.

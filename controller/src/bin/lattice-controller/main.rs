@@ -14,6 +14,7 @@ mod models;
 mod nodes;
 mod platform;
 mod recipes;
+mod roster;
 mod services;
 mod storage;
 mod term;
@@ -32,6 +33,10 @@ use lattice_common::{
 };
 use leader::Election;
 use metrics::Metrics;
+
+/// With the system's, a third of a busy controller's time goes to allocating.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum AdmissionMode {

@@ -4,10 +4,7 @@ use std::{collections::HashMap, rc::Rc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
-use kube::{
-    Api, ResourceExt,
-    api::{Patch, PatchParams},
-};
+use kube::{Api, ResourceExt, api::Patch};
 use lattice_common::{
     api::{NodeReport, names, stored_time},
     cluster::call,
@@ -19,7 +16,7 @@ use lattice_controller::fleet::{Heartbeat, Member, Standing, Trust, spared_nodes
 use serde_json::{Value, json};
 
 use crate::{
-    context::{Context, MANAGER, MOST_WRITES, concurrently},
+    context::{Context, MOST_WRITES, concurrently, patch_params},
     recipes::InForce,
 };
 
@@ -212,8 +209,7 @@ impl Wanted {
 
     async fn write(self, context: &Context<'_>, known: &Known) {
         let (api, name) = (Api::<Node>::all(context.client.clone()), known.member().name());
-        let params =
-            PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
+        let params = patch_params();
         let remember = |node| context.world.nodes.wrote(node);
         if self.strip_label {
             let patch = Patch::Merge(

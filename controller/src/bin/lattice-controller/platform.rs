@@ -16,6 +16,7 @@ use lattice_controller::{
 use crate::{
     context::Context,
     models::Catalogue,
+    roster::Roster,
     world::{Kind, World},
 };
 
@@ -44,6 +45,7 @@ impl Settings {
     pub(crate) async fn pass(
         &mut self,
         context: &Context<'_>,
+        roster: &Roster,
         models: &Catalogue,
         attachments: Attachments,
     ) -> Rc<Scene> {
@@ -59,10 +61,8 @@ impl Settings {
                 .await;
         }
         let mut peers = Peers::default();
-        for entry in world.jobs.all().iter().filter(|entry| {
-            !entry.job.spec.resources.is_empty() && !entry.job.phase().is_finished()
-        }) {
-            peers.add(&Workload::from(&entry.job), &platform.for_job(&entry.job));
+        for job in roster.linked().filter(|job| !job.spec.resources.is_empty()) {
+            peers.add(&Workload::from(job), &platform.for_job(job));
         }
         for service in
             world.services.all().iter().filter(|service| !service.spec.resources.is_empty())

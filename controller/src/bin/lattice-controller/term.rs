@@ -8,16 +8,31 @@ use lattice_common::{cluster::ClusterError, daemon::Awaiting, metrics::NO_LABELS
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    Options, children::Children, context::Context, drift::Drift, jobs::Jobs, metrics::Metrics,
-    models::Models, nodes::Nodes, platform::Settings, recipes::Recipes, services::Services,
-    storage::Storage, world::Watches,
+    Options,
+    children::Children,
+    context::Context,
+    drift::Drift,
+    jobs::Jobs,
+    metrics::Metrics,
+    models::Models,
+    nodes::{Fleet, Nodes},
+    platform::Settings,
+    recipes::Recipes,
+    roster::Roster,
+    services::Services,
+    storage::Storage,
+    world::Watches,
 };
 
 /// Expiry, timeouts, schedules and retries are all noticed on this tick.
 const TICK: Duration = Duration::from_secs(1);
 
-/// For each job that there is: how long changes are gathered between passes.
-const GATHERING: Duration = Duration::from_micros(10);
+/// A pass costs time for each unfinished job and each node, and one for every single change would
+/// take a whole core. So changes are gathered for this long from the start of one pass to the next.
+fn gathering(roster: &Roster, fleet: &Fleet) -> Duration {
+    let micros = 10 * (roster.waiting().len() + roster.started().len()) + 80 * fleet.nodes.len();
+    Duration::from_micros(micros as u64).min(TICK / 2)
+}
 
 pub(crate) async fn serve(
     client: &Client,
@@ -46,20 +61,21 @@ async fn from_scratch(
         (Jobs::default(), Services::default(), Children::default());
     let (mut recipes, mut models, mut storage) =
         (Recipes::default(), Models::default(), Storage::default());
+    let mut roster = Roster::default();
     loop {
         watches.follow_add_ons(options.admission);
         let world = watches.world();
-        let (awaited, mut pause) = (world.awaited(), None);
+        let (awaited, mut next_pass) = (world.awaited(), Instant::now());
         if awaited.is_none() {
             let (started, now) = (Instant::now(), Timestamp::now());
             let context = &Context { client, options, world: &world, metrics, now };
-            pause = Some((GATHERING * u32::try_from(world.jobs.len()).unwrap_or(0)).min(TICK / 8));
+            roster.catch_up(context);
             let in_force = recipes.pass(context).await;
             let fleet = nodes.survey(context, &in_force);
             models.pass(context, &fleet).await;
-            let attachments = storage.pass(context, &fleet).await;
-            let scene = settings.pass(context, &models.catalogue, attachments).await;
-            jobs.pass(context, &fleet, &scene, &children).await?;
+            let attachments = storage.pass(context, &fleet, &roster).await;
+            let scene = settings.pass(context, &roster, &models.catalogue, attachments).await;
+            jobs.pass(context, &fleet, &scene, &children, &mut roster).await?;
             services.pass(context, &scene, &children).await;
             nodes.pass(context, &fleet).await;
             drift.pass(context, &fleet, &in_force).await;
@@ -67,13 +83,9 @@ async fn from_scratch(
                 .pass_seconds
                 .with_label_values(NO_LABELS)
                 .observe(started.elapsed().as_secs_f64());
+            next_pass = started + gathering(&roster, &fleet);
         }
         awaiting.send_replace(awaited);
-        watches.changes(TICK).await;
-        // With many jobs, a pass for each single change would take a whole core.
-        if let Some(pause) = pause.filter(|pause| *pause > Duration::from_millis(20)) {
-            sleep(pause).await;
-            watches.changes(Duration::ZERO).await;
-        }
+        watches.changes(next_pass, TICK).await;
     }
 }

@@ -7,8 +7,8 @@ use lattice_controller::{
     fleet::devices::{DraClaim, DraDevice},
 };
 
-use super::{Pass, prepared::Cache};
-use crate::{context::Context, world::facts::JobEntry};
+use super::Pass;
+use crate::{context::Context, roster::Roster, world::facts::JobEntry};
 
 pub(super) struct Accounts {
     slices: Vec<Rc<Vec<DraDevice>>>,
@@ -30,7 +30,7 @@ impl Accounts {
         }
     }
 
-    pub(super) fn ledger<'a>(&'a self, pass: &'a Pass<'a>, prepared: &Cache) -> Ledger<'a> {
+    pub(super) fn ledger<'a>(&'a self, pass: &'a Pass<'a>, roster: &'a Roster) -> Ledger<'a> {
         let (mut devices, mut claims): (HashMap<_, Vec<_>>, HashMap<_, Vec<_>>) =
             Default::default();
         for device in self.slices.iter().flat_map(|slice| slice.iter()) {
@@ -57,9 +57,10 @@ impl Accounts {
         }
         claims.into_values().flatten().for_each(|claim| ledger.add_claim(claim));
 
-        for (entry, admission) in
-            pass.jobs.iter().filter_map(|entry| Some((entry, entry.job.admission()?)))
-        {
+        for listed in roster.started() {
+            let (entry, Some(admission)) = (&listed.entry, listed.entry.job.admission()) else {
+                continue;
+            };
             let pods = pass.pods_of(admission.child.as_deref());
             let bound = |node: Option<&str>| {
                 let on_it = pods.iter().filter(|pod| {
@@ -69,11 +70,11 @@ impl Accounts {
             };
             let is_placed = bound(None) >= entry.job.spec.workers
                 || entry.job.phase() == lattice_common::api::JobPhase::Running && !pods.is_empty();
-            if let Some(shape) = prepared.last_shape(entry).filter(|_| !is_placed) {
+            if !is_placed && let (Some(shape), _) = listed.prepare(pass) {
                 for (node, planned) in &admission.nodes {
                     ledger.add_hold(
                         attempt_key(entry),
-                        shape,
+                        &shape,
                         node,
                         planned.saturating_sub(bound(Some(node))),
                     );

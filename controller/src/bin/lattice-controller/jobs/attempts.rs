@@ -1,6 +1,11 @@
 //! Showing each admitted job what has become of its attempt, and acting on what it decides.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    cell::LazyCell,
+    collections::{HashMap, HashSet},
+    rc::Rc,
+    time::Duration,
+};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, api::DeleteParams};
@@ -11,16 +16,21 @@ use lattice_common::{
     verdict::Check,
 };
 use lattice_controller::{
+    admission::Site,
     compile::job,
     fleet::{Trust, pods::PodFacts},
     lifecycle::{self, Action, NodeState, Observed},
 };
 
-use super::{Pass, Update, launch::Launcher, store_all};
+use super::{Pass, Update, accounts::Accounts, launch::Launcher, store_all};
 use crate::{
     children,
-    context::{MOST_WRITES, concurrently},
-    world::{Kind, facts::JobEntry},
+    context::{Context, MOST_WRITES, concurrently},
+    roster::Roster,
+    world::{
+        Kind,
+        facts::{Child, JobEntry},
+    },
 };
 
 /// Time for other nodes' reports to show that a fault is fleet-wide, before jobs are stopped for it.
@@ -46,14 +56,17 @@ pub(super) fn runner_kind(job: &LatticeJob) -> &'static Kind {
 }
 
 impl Attempts {
+    /// Returns the jobs whose attempts go on unchanged.
     pub(super) async fn pass(
         &mut self,
         pass: &Pass<'_>,
+        roster: &Roster,
         launcher: &mut Launcher,
-        overdrawn: &dyn Fn(&str) -> bool,
         bind_timeout: Duration,
-    ) -> Result<(), ClusterError> {
+    ) -> Result<Vec<Rc<JobEntry>>, ClusterError> {
         let (context, world) = (pass.context, pass.context.world);
+        let accounts = Accounts::read(context);
+        let ledger = LazyCell::new(|| accounts.ledger(pass, roster));
         let mut earlier = std::mem::take(&mut self.gone);
         for pod in world.pods.take_deleted() {
             earlier.entry(pod.attempt.clone().unwrap_or_default()).or_default().push(pod);
@@ -66,9 +79,7 @@ impl Attempts {
             .collect();
         let (mut updates, mut actions, mut launches, mut standing) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for entry in
-            pass.jobs.iter().map(|entry| &**entry).filter(|entry| needs_following(pass, entry))
-        {
+        for entry in followed(pass, roster) {
             let stored =
                 world.children(runner_kind(&entry.job)).get(entry.namespace(), entry.name());
             let stored = stored.filter(|child| child.owner.as_deref() == Some(entry.uid()));
@@ -90,7 +101,7 @@ impl Attempts {
                 node: &|name, pod| node_state(pass, &entry.job, name, pod),
                 heard: &|name| Some(pass.fleet.get(name)?.member().heartbeat?.renewed),
                 warning: subjects.find_map(|uid| warnings.get(uid).copied()),
-                overdrawn,
+                overdrawn: &|node| ledger.site(node).is_some_and(Site::is_overdrawn),
                 bind_timeout,
                 now: context.now,
             };
@@ -105,49 +116,61 @@ impl Attempts {
                 // It may only have lost the label that we watch by.
                 (Some(_), _) if is_vanished && launcher.finds_again(pass, entry).await => {}
                 (Some(update), _) => updates.push(update),
-                (None, Some(Action::Launch)) => launches.push(entry),
-                (None, Some(action)) => actions.push((entry, stored, action)),
-                (None, None) => standing.extend(uid.map(|_| entry)),
+                (None, Some(Action::Launch)) => launches.push(&**entry),
+                (None, Some(action)) => actions.push(act(context, entry, stored, action)),
+                (None, None) => standing.extend(uid.map(|_| entry.clone())),
             }
         }
         store_all(context, updates).await?;
-        let act = async |(entry, child, action): (&JobEntry, Option<std::rc::Rc<_>>, Action)| match (
-            action, child,
-        ) {
-            (Action::DeleteChild, Some(child)) => drop(context.note(
-                "a Job",
-                entry.name(),
-                children::delete(context, runner_kind(&entry.job), &child).await,
-            )),
-            (Action::Abandon(pods), _) => {
-                let api = Api::<Pod>::namespaced(context.client.clone(), entry.namespace());
-                for name in pods {
-                    context.note(
-                        "a Pod",
-                        &name,
-                        call(api.delete(&name, &DeleteParams::default().grace_period(0))).await,
-                    );
-                }
-            }
-            _ => {}
-        };
-        concurrently(actions.into_iter().take(MOST_WRITES).map(act)).await;
+        concurrently(actions.into_iter().take(MOST_WRITES)).await;
         launcher.launch(pass, launches).await?;
-        launcher.maintain(pass, &standing).await;
-        Ok(())
+        Ok(standing)
     }
 }
 
-fn needs_following(pass: &Pass<'_>, entry: &JobEntry) -> bool {
-    let job = &entry.job;
-    let is_live = job.admission().is_some()
-        || job.status.as_ref().is_some_and(|status| status.reason == lifecycle::TIMED_OUT);
-    // Until Volcano's Jobs are listed, one that is missing may well be there.
-    let is_listed = || {
-        pass.context.world.children(runner_kind(job)).is_synced()
-            || !pass.context.world.has_crd(runner_kind(job))
+async fn act(context: &Context<'_>, entry: &JobEntry, child: Option<Rc<Child>>, action: Action) {
+    match (action, child) {
+        (Action::DeleteChild, Some(child)) => {
+            let deleted = children::delete(context, runner_kind(&entry.job), &child).await;
+            context.note("a Job", entry.name(), deleted);
+        }
+        (Action::Abandon(pods), _) => {
+            let api = Api::<Pod>::namespaced(context.client.clone(), entry.namespace());
+            for name in pods {
+                let deleted =
+                    call(api.delete(&name, &DeleteParams::default().grace_period(0))).await;
+                context.note("a Pod", &name, deleted);
+            }
+        }
+        _ => {}
+    }
+}
+
+fn followed<'a>(pass: &Pass<'_>, roster: &'a Roster) -> impl Iterator<Item = &'a Rc<JobEntry>> {
+    let world = pass.context.world;
+    roster.started().map(|listed| &listed.entry).filter(|entry| {
+        let kind = runner_kind(&entry.job);
+        // Until Volcano's Jobs are listed, one that is missing may well be there.
+        let is_listed = world.children(kind).is_synced() || !world.has_crd(kind);
+        is_listed && entry.job.metadata.deletion_timestamp.is_none()
+    })
+}
+
+/// Jobs that are not among those started `earlier`, and that have no Job in the way.
+pub(super) fn just_admitted<'a>(
+    pass: &Pass<'_>,
+    roster: &'a Roster,
+    earlier: &[Rc<JobEntry>],
+) -> Vec<&'a JobEntry> {
+    let earlier: HashSet<_> = earlier.iter().map(|entry| entry.uid()).collect();
+    let has_child = |entry: &JobEntry| {
+        let jobs = pass.context.world.children(runner_kind(&entry.job));
+        jobs.get(entry.namespace(), entry.name()).is_some()
     };
-    is_live && job.metadata.deletion_timestamp.is_none() && is_listed()
+    followed(pass, roster)
+        .map(|entry| &**entry)
+        .filter(|entry| !earlier.contains(entry.uid()) && !has_child(entry))
+        .collect()
 }
 
 fn node_state(pass: &Pass<'_>, job: &LatticeJob, name: &str, pod: Option<&PodFacts>) -> NodeState {

@@ -55,10 +55,12 @@ pub(super) async fn pass<'a>(
     candidates: &[Candidate<'a>],
 ) -> Result<(), ClusterError> {
     let (context, now) = (pass.context, pass.context.now);
-    let mut updates = orphans(pass);
-    let offered: HashSet<_> = candidates.iter().map(|candidate| candidate.entry.uid()).collect();
+    let jobs = context.world.jobs.all();
+    let mut updates = orphans(pass, &jobs);
+    let offered: HashSet<_> =
+        candidates.iter().map(|candidate| candidate.listed.entry.uid()).collect();
     for (entry, workload) in
-        pass.jobs.iter().filter_map(|entry| Some((&**entry, workload_of(pass, entry)?)))
+        jobs.iter().filter_map(|entry| Some((&**entry, workload_of(pass, entry)?)))
     {
         match (entry.job.admission(), holding(&workload, "Evicted")) {
             _ if entry.job.phase().is_finished() => finish(pass, entry, &workload).await,
@@ -86,7 +88,7 @@ pub(super) async fn pass<'a>(
         }
     }
     let offer = async |candidate: &Candidate<'a>| {
-        let entry = candidate.entry;
+        let entry = &*candidate.listed.entry;
         let waits = |message: &str| {
             Update::of(entry, |status| lifecycle::queue(status, "Kueue", message, now))
         };
@@ -119,8 +121,9 @@ pub(super) async fn pass<'a>(
                 .and_then(|error| waits(&error.to_string())),
         }
     };
-    let (known, new): (Vec<_>, Vec<_>) =
-        candidates.iter().partition(|candidate| workload_of(pass, candidate.entry).is_some());
+    let (known, new): (Vec<_>, Vec<_>) = candidates
+        .iter()
+        .partition(|candidate| workload_of(pass, &candidate.listed.entry).is_some());
     updates.extend(
         concurrently(known.into_iter().chain(new.into_iter().take(MOST_WRITES)).map(offer))
             .await
@@ -131,7 +134,7 @@ pub(super) async fn pass<'a>(
 }
 
 /// Running jobs whose Workload was deleted, so that Kueue no longer counts them.
-fn orphans<'a>(pass: &Pass<'a>) -> Vec<Update<'a>> {
+fn orphans<'a>(pass: &Pass<'_>, jobs: &'a [Rc<JobEntry>]) -> Vec<Update<'a>> {
     let is_orphan = |entry: &&Rc<JobEntry>| {
         entry.job.admission().is_some_and(|admission| {
             admission.milli_gpu > 0 && admission.nodes.is_empty() && admission.ending.is_none()
@@ -141,7 +144,7 @@ fn orphans<'a>(pass: &Pass<'a>) -> Vec<Update<'a>> {
     let stop = |status: &mut _| {
         lifecycle::preempt(status, "its Workload was deleted", None, pass.context.now);
     };
-    pass.jobs.iter().filter(is_orphan).filter_map(|entry| Update::of(entry, stop)).collect()
+    jobs.iter().filter(is_orphan).filter_map(|entry| Update::of(entry, stop)).collect()
 }
 
 /// A Workload's pod sets cannot change, so an edit before the first start makes a new one.
@@ -161,8 +164,8 @@ fn local_queue(job: &LatticeJob) -> &str {
 }
 
 /// The Workload, after the DRA claim template that Kueue reads to count its devices.
-fn offer_to_kueue(pass: &Pass<'_>, Candidate { entry, shape }: &Candidate<'_>) -> Vec<Value> {
-    let found = &entry.job;
+fn offer_to_kueue(pass: &Pass<'_>, Candidate { listed, shape }: &Candidate<'_>) -> Vec<Value> {
+    let (entry, found) = (&listed.entry, &listed.entry.job);
     let mut objects = job::attempt(
         found,
         &pass.scene.platform.for_job(found),
@@ -198,7 +201,7 @@ async fn patch_status(pass: &Pass<'_>, workload: &Child, status: Value) {
     pass.context.note(
         "a Workload",
         name,
-        patched.map(|stored| pass.context.world.children(KIND).wrote(stored)),
+        patched.map(|stored| pass.context.world.children(KIND).saw(&stored)),
     );
 }
 

@@ -1,9 +1,13 @@
 //! Creating an attempt's objects, keeping them as compiled, and holding a job whose objects are refused.
 
-use std::{collections::HashMap, rc::Rc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    rc::Rc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
-use kube::ResourceExt;
+use kube::{ResourceExt, api::Patch};
 use lattice_common::{
     cluster::{ClusterError, Retry, call},
     duration::after,
@@ -12,13 +16,14 @@ use lattice_controller::{
     compile::{Placement, job},
     lifecycle,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Pass, Update, attempts::runner_kind, kueue, store_all};
 use crate::{
     AdmissionMode,
     children::{self, ChildError},
-    context::{MOST_WRITES, concurrently, post_params},
+    context::{MOST_WRITES, concurrently, patch_params},
+    roster::Roster,
     world::{
         Kind,
         facts::{Child, JobEntry},
@@ -129,17 +134,16 @@ impl Launcher {
             return;
         }
         let (now, mut earlier) = (pass.context.now, std::mem::take(&mut self.setbacks));
-        self.setbacks
-            .extend(pass.jobs.iter().filter_map(|entry| earlier.remove_entry(entry.uid())));
-        let due = pass
-            .jobs
+        let jobs = pass.context.world.jobs.all();
+        self.setbacks.extend(jobs.iter().filter_map(|entry| earlier.remove_entry(entry.uid())));
+        let due = jobs
             .iter()
             .filter(|entry| self.blocked(entry).is_some() && self.is_due(entry, now))
             .take(MOST_WRITES);
         for (entry, outcome) in
             concurrently(due.map(async |entry| (entry, create(pass, entry, true).await))).await
         {
-            self.record(entry, outcome, true, now);
+            self.record(entry, outcome.map(drop), true, now);
         }
     }
 
@@ -154,6 +158,8 @@ impl Launcher {
         for (entry, outcome) in
             concurrently(due.map(async |entry| (entry, create(pass, entry, false).await))).await
         {
+            let outcome =
+                outcome.map(|made| drop(self.maintained.insert(entry.uid().to_owned(), made)));
             self.record(entry, outcome, false, now);
             updates.extend(self.setbacks.get(entry.uid()).and_then(
                 |Setback { message, blocks, .. }| {
@@ -171,18 +177,20 @@ impl Launcher {
     }
 
     /// Restores what was edited or removed by hand, and follows changes of dependencies.
-    pub(super) async fn maintain(&mut self, pass: &Pass<'_>, entries: &[&JobEntry]) {
-        let (mut earlier, mut due) = (std::mem::take(&mut self.maintained), Vec::new());
-        for entry in entries {
-            match earlier.remove_entry(entry.uid()).filter(|(_, known)| known.holds(pass, entry)) {
-                Some((uid, known)) => drop(self.maintained.insert(uid, known)),
-                None => due.push(*entry),
-            }
+    pub(super) async fn maintain(
+        &mut self,
+        pass: &Pass<'_>,
+        roster: &Roster,
+        entries: &[Rc<JobEntry>],
+    ) {
+        let started: HashSet<_> = roster.started().map(|listed| listed.entry.uid()).collect();
+        for (_, ended) in self.maintained.extract_if(|uid, _| !started.contains(uid.as_str())) {
+            ended.children.iter().for_each(|(_, child)| pass.children.forget(child));
         }
-        earlier
-            .values()
-            .flat_map(|known| &known.children)
-            .for_each(|(_, child)| pass.children.forget(child));
+        let is_due = |entry: &&JobEntry| {
+            self.maintained.get(entry.uid()).is_none_or(|known| !known.holds(pass, entry))
+        };
+        let mut due: Vec<_> = entries.iter().map(|entry| &**entry).filter(is_due).collect();
         // After a restart every job is due. Each pass takes others, so that one that fails blocks none.
         self.turn += MOST_WRITES;
         let first = self.turn.checked_rem(due.len()).unwrap_or(0);
@@ -213,15 +221,15 @@ impl Launcher {
         let (kind, (label, us)) =
             (runner_kind(&entry.job), lattice_common::api::names::MANAGED_BY_LABEL);
         let api = children::api(pass.context, kind, entry.namespace());
-        match call(api.get(entry.name())).await {
-            Ok(mut found) if Child::new(found.clone()).owner.as_deref() == Some(entry.uid()) => {
-                found.labels_mut().insert(label.to_owned(), us.to_owned());
-                let relabelled = call(api.replace(entry.name(), &post_params(), &found)).await;
-                pass.context.note(
-                    "a Job",
-                    entry.name(),
-                    relabelled.map(|job| pass.context.world.children(kind).wrote(job)),
+        match children::fetch(&api, entry.name()).await {
+            Ok(found) if Child::new(&found).owner.as_deref() == Some(entry.uid()) => {
+                let version = &found["metadata"]["resourceVersion"];
+                let patch = Patch::Merge(
+                    json!({"metadata": {"resourceVersion": version, "labels": {label: us}}}),
                 );
+                let relabelled = call(api.patch(entry.name(), &patch_params(), &patch)).await;
+                let remember = |job| pass.context.world.children(kind).saw(&job);
+                pass.context.note("a Job", entry.name(), relabelled.map(remember));
                 true
             }
             Ok(_) => false,
@@ -231,7 +239,7 @@ impl Launcher {
 }
 
 /// A `rehearsal` creates everything but the Job, and only asks whether that would be accepted.
-async fn create(pass: &Pass<'_>, entry: &JobEntry, rehearsal: bool) -> Result<(), Failure> {
+async fn create(pass: &Pass<'_>, entry: &JobEntry, rehearsal: bool) -> Result<Maintained, Failure> {
     let (context, found) = (pass.context, &entry.job);
     let platform = pass.scene.platform.for_job(found);
     let gpu = job::check(found, &platform).map_err(|error| Failure::Spec(error.to_string()))?;
@@ -266,28 +274,26 @@ async fn create(pass: &Pass<'_>, entry: &JobEntry, rehearsal: bool) -> Result<()
     }
     let rehearsed: Option<Value> = if rehearsal { objects.pop() } else { None };
     pass.children.ensure(context, entry.uid(), &objects).await?;
-    match rehearsed {
-        Some(runner) => Ok(children::rehearse(context, &runner).await?),
-        None => Ok(()),
+    if let Some(runner) = rehearsed {
+        children::rehearse(context, &runner).await?;
     }
+    Ok(Maintained::of(pass, entry, &objects))
 }
 
 /// Volcano would use a Service of the job's name, whoever's it is, and later delete it.
 async fn require_free_service_name(pass: &Pass<'_>, entry: &JobEntry) -> Result<(), ChildError> {
     let what = format!("Service {}", entry.name());
-    match call(children::api(pass.context, &Kind::SERVICE, entry.namespace()).get_opt(entry.name()))
-        .await
-    {
-        Ok(None) => Ok(()),
-        Ok(Some(service))
-            if service
-                .owner_references()
-                .iter()
-                .any(|owner| owner.kind == "Job" && owner.name == entry.name()) =>
-        {
-            Err(ChildError::Leaving(what))
-        }
-        Ok(Some(_)) => Err(ChildError::Clash(what)),
+    let api = children::api(pass.context, &Kind::SERVICE, entry.namespace());
+    let is_its_job = |owner: &Value| owner["kind"] == "Job" && owner["name"] == entry.name();
+    let was_volcanos = |service: &Value| {
+        service["metadata"]["ownerReferences"]
+            .as_array()
+            .is_some_and(|all| all.iter().any(is_its_job))
+    };
+    match children::fetch(&api, entry.name()).await {
+        Err(error) if error.is_not_found() => Ok(()),
+        Ok(service) if was_volcanos(&service) => Err(ChildError::Leaving(what)),
+        Ok(_) => Err(ChildError::Clash(what)),
         Err(cause) => Err(ChildError::Write { what, cause }),
     }
 }

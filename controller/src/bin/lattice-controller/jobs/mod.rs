@@ -12,9 +12,8 @@ mod round;
 use std::{collections::HashMap, rc::Rc};
 
 use lattice_common::{
-    api::{JobPhase, LatticeJob, LatticeJobStatus},
+    api::{JobPhase, LatticeJob, LatticeJobSpec, LatticeJobStatus},
     cluster::ClusterError,
-    metrics::sample,
 };
 use lattice_controller::{
     admission::Shape,
@@ -22,18 +21,21 @@ use lattice_controller::{
     lifecycle::{self, Grant},
 };
 
+pub(crate) use prepared::Prepared;
+
 use crate::{
     AdmissionMode,
     children::Children,
     context::{Context, MOST_WRITES, concurrently},
     nodes::Fleet,
     platform::Scene,
+    roster::{Listed, Roster},
     world::facts::JobEntry,
 };
 
 #[derive(Default)]
 pub(crate) struct Jobs {
-    prepared: prepared::Cache,
+    shapes: prepared::Shapes,
     launcher: launch::Launcher,
     queues: queues::Queues,
     attempts: attempts::Attempts,
@@ -45,10 +47,10 @@ struct Pass<'a> {
     fleet: &'a Fleet,
     scene: &'a Scene,
     children: &'a Children,
-    jobs: &'a [Rc<JobEntry>],
+    shapes: &'a prepared::Shapes,
     pods: &'a [Rc<PodFacts>],
     /// By the UID of their Job.
-    pods_of: HashMap<&'a str, Vec<&'a PodFacts>>,
+    pods_of: &'a HashMap<&'a str, Vec<&'a PodFacts>>,
 }
 
 impl<'a> Pass<'a> {
@@ -75,8 +77,14 @@ impl<'a> Update<'a> {
     /// An error means that we do not know whether an admission was stored.
     async fn store(self, context: &Context<'_>) -> Result<(), ClusterError> {
         let (job, status) = (&self.entry.job, self.status);
-        let before = job.status.clone().unwrap_or_default();
-        let updated = LatticeJob { status: Some(status.clone()), ..job.clone() };
+        let none = LatticeJobStatus::default();
+        let before = job.status.as_ref().unwrap_or(&none);
+        // The API server takes nothing but the status from this write, so the spec is not sent.
+        let updated = LatticeJob {
+            metadata: job.metadata.clone(),
+            spec: LatticeJobSpec::default(),
+            status: Some(status.clone()),
+        };
         match context.write_status(&context.world.jobs, &updated).await {
             Err(error)
                 if status.attempts > before.attempts
@@ -94,11 +102,12 @@ impl<'a> Update<'a> {
         let is_waiting = status.admission.is_none()
             && matches!(status.phase, JobPhase::Queued | JobPhase::Preempted);
         let reason = if is_waiting { lifecycle::QUEUED } else { &status.reason };
-        let is_routine =
-            [lifecycle::QUEUED, lifecycle::ADMITTED, "Starting", "Running", "Completed"]
-                .contains(&reason);
         context.metrics.job_events.with_label_values(&[reason]).inc();
-        context.event(job, !is_routine, reason, &status.message).await;
+        // A success needs nobody's attention, and its condition outlasts an Event.
+        if status.phase != JobPhase::Succeeded {
+            let routine = [lifecycle::QUEUED, lifecycle::ADMITTED, "Starting", "Running"];
+            context.event(job, !routine.contains(&reason), reason, &status.message).await;
+        }
         Ok(())
     }
 }
@@ -115,83 +124,71 @@ async fn store_all(
 
 /// A job that only admission keeps from starting.
 struct Candidate<'a> {
-    entry: &'a JobEntry,
+    listed: &'a Listed,
     shape: Rc<Shape>,
 }
 
 impl Jobs {
+    /// Attempts end before the plan is made and start after it, so one pass hands GPUs on.
     pub(crate) async fn pass(
         &mut self,
         context: &Context<'_>,
         fleet: &Fleet,
         scene: &Scene,
         children: &Children,
+        roster: &mut Roster,
     ) -> Result<(), ClusterError> {
-        let (jobs, pods) = (context.world.jobs.all(), context.world.pods.all());
+        let Self { shapes, launcher, queues, attempts } = self;
+        let pods = context.world.pods.all();
         let mut pods_of: HashMap<_, Vec<_>> = HashMap::new();
         for (child, pod) in pods.iter().filter_map(|pod| Some((pod.attempt.as_deref()?, &**pod))) {
             pods_of.entry(child).or_default().push(pod);
         }
-        let pass = &Pass { context, fleet, scene, children, jobs: &jobs, pods: &pods, pods_of };
-        let is_resting = self.queues.is_resting();
-        if !is_resting {
-            self.prepared.refresh(pass);
-        }
-        self.launcher.retry_blocked(pass).await;
-
-        let (mut at_once, mut candidates, mut held) = (Vec::new(), Vec::new(), Vec::new());
-        let is_waiting = |job: &LatticeJob| {
-            job.admission().is_none()
-                && !job.phase().is_finished()
-                && job.metadata.deletion_timestamp.is_none()
-        };
-        for entry in
-            jobs.iter().map(|entry| &**entry).filter(|entry| !is_resting && is_waiting(&entry.job))
-        {
-            let pause = entry
-                .job
-                .status
-                .as_ref()
-                .and_then(|status| status.last_ending.as_ref()?.not_before.as_ref());
-            match (self.prepared.shape(entry), self.launcher.blocked(entry)) {
-                (Err(why), _) => {
-                    held.extend(Update::of(entry, |status| {
-                        lifecycle::hold(status, "Refused", why);
-                    }));
-                }
-                (_, Some(why)) => {
-                    held.extend(Update::of(entry, |status| {
-                        lifecycle::hold(status, "Blocked", why);
-                    }));
-                }
-                _ if pause.is_some_and(|until| until.0 > context.now) => {}
-                (Ok(Some(shape)), None) if context.options.admission != AdmissionMode::Off => {
-                    candidates.push(Candidate { entry, shape });
-                }
-                (Ok(shape), None) => at_once.extend(start(pass, entry, shape.as_deref())),
-            }
-        }
-
-        let accounts = accounts::Accounts::read(context);
-        let ledger = std::cell::LazyCell::new(|| accounts.ledger(pass, &self.prepared));
-        match context.options.admission {
-            AdmissionMode::Native if !is_resting => {
-                self.queues.pass(pass, &candidates, &ledger).await?;
-            }
-            AdmissionMode::Kueue => kueue::pass(pass, &candidates).await?,
-            AdmissionMode::Native | AdmissionMode::Off => {}
-        }
-        store_all(context, at_once).await?;
-        let overdrawn = |node: &str| {
-            ledger.site(node).is_some_and(lattice_controller::admission::Site::is_overdrawn)
-        };
-        self.attempts
-            .pass(pass, &mut self.launcher, &overdrawn, self.queues.bind_timeout())
-            .await?;
-        store_all(context, held).await?;
-        export(context, &jobs);
+        let pass =
+            &Pass { context, fleet, scene, children, shapes, pods: &pods, pods_of: &pods_of };
+        launcher.retry_blocked(pass).await;
+        let standing = attempts.pass(pass, roster, launcher, queues.bind_timeout()).await?;
+        roster.catch_up(context);
+        let earlier: Vec<_> = roster.started().map(|listed| listed.entry.clone()).collect();
+        admit(pass, roster, launcher, queues).await?;
+        roster.catch_up(context);
+        launcher.launch(pass, attempts::just_admitted(pass, roster, &earlier)).await?;
+        launcher.maintain(pass, roster, &standing).await;
         Ok(())
     }
+}
+
+async fn admit(
+    pass: &Pass<'_>,
+    roster: &Roster,
+    launcher: &launch::Launcher,
+    queues: &mut queues::Queues,
+) -> Result<(), ClusterError> {
+    let (context, mut at_once, mut held) = (pass.context, Vec::new(), Vec::new());
+    let mut candidates = Vec::with_capacity(roster.waiting().len());
+    for listed in roster.waiting() {
+        let (entry, (shape, refusal)) = (&*listed.entry, listed.prepare(pass));
+        let ending = entry.job.status.as_ref().and_then(|status| status.last_ending.as_ref());
+        let pause = ending.and_then(|ending| ending.not_before.as_ref());
+        let obstacle = refusal.as_deref().map(|why| ("Refused", why));
+        match (obstacle.or_else(|| Some(("Blocked", launcher.blocked(entry)?))), shape) {
+            (Some((reason, why)), _) => {
+                held.extend(Update::of(entry, |status| lifecycle::hold(status, reason, why)));
+            }
+            _ if pause.is_some_and(|until| until.0 > context.now) => {}
+            (None, Some(shape)) if context.options.admission != AdmissionMode::Off => {
+                candidates.push(Candidate { listed, shape });
+            }
+            (None, shape) => at_once.extend(start(pass, entry, shape.as_deref())),
+        }
+    }
+    match context.options.admission {
+        AdmissionMode::Native => queues.pass(pass, roster, &candidates).await?,
+        AdmissionMode::Kueue => kueue::pass(pass, &candidates).await?,
+        AdmissionMode::Off => {}
+    }
+    store_all(context, at_once).await?;
+    store_all(context, held).await
 }
 
 /// Admits a job whose nodes the scheduler chooses.
@@ -204,16 +201,4 @@ fn start<'a>(pass: &Pass<'_>, entry: &'a JobEntry, shape: Option<&Shape>) -> Opt
         backends,
     };
     Update::of(entry, |status| lifecycle::admit(status, grant, pass.context.now))
-}
-
-fn export(context: &Context<'_>, jobs: &[Rc<JobEntry>]) {
-    use JobPhase::{Failed, Pending, Preempted, Queued, Running, Succeeded};
-    let mut counts =
-        [Pending, Queued, Running, Preempted, Succeeded, Failed].map(|phase| (phase, 0_usize));
-    for phase in jobs.iter().map(|entry| entry.job.phase()) {
-        counts.iter_mut().filter(|(known, _)| *known == phase).for_each(|(_, count)| *count += 1);
-    }
-    for (phase, count) in counts {
-        context.metrics.jobs.with_label_values(&[phase.to_string()]).set(sample(count));
-    }
 }

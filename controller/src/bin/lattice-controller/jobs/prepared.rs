@@ -1,76 +1,94 @@
-//! Each unfinished job checked and reduced to its shape, once for each change that bears on it.
+//! A job checked and reduced to its shape and queue, once for each change that bears on them.
 
-use std::{collections::HashMap, rc::Rc};
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    rc::{Rc, Weak},
+};
 
 use k8s_openapi::api::core::v1::NodeSelectorTerm;
+use lattice_common::api::LatticeJob;
 use lattice_controller::{
-    admission::{Shape, Volume},
+    admission::{Policy, Shape, Volume},
     compile::{Platform, Workload, gpu::requirement, job},
 };
 
 use super::Pass;
-use crate::world::{World, facts::JobEntry};
-
-struct Prepared {
-    /// Its generation and attempts, and the versions of the platform and the volumes.
-    as_of: (Option<i64>, u32, u64, u64),
-    /// A CPU job has no shape.
-    outcome: Result<Option<Rc<Shape>>, String>,
-    /// An admitted job holds its room even if the cluster would now refuse it.
-    last_shape: Option<Rc<Shape>>,
-}
+use crate::{
+    roster::Listed,
+    world::{World, facts::JobEntry},
+};
 
 #[derive(Default)]
-pub(super) struct Cache {
-    by_uid: HashMap<String, Prepared>,
+pub(crate) struct Prepared {
+    /// The version of the platform, and that of the volumes if it has any.
+    as_of: Option<(u64, Option<u64>)>,
+    refusal: Option<Rc<str>>,
+    /// A CPU job has none. It outlasts a refusal, since an admitted job still holds its room.
+    shape: Option<Rc<Shape>>,
+    /// Its place in a policy. The weak pointer keeps a later policy from having the same address.
+    queue: Option<(Weak<Policy>, usize)>,
 }
 
-impl Cache {
-    pub(super) fn refresh(&mut self, pass: &Pass<'_>) {
-        let world = pass.context.world;
-        let unfinished = || pass.jobs.iter().filter(|entry| !entry.job.phase().is_finished());
-        let mut count = 0;
-        for entry in unfinished() {
-            count += 1;
-            let job = &entry.job;
-            let has_volumes = job.spec.storage.is_some() || !job.spec.attachments.is_empty();
-            let volumes =
-                if has_volumes { world.claims.version() + world.volumes.version() } else { 0 };
-            let as_of = (
-                job.metadata.generation,
-                job.status.as_ref().map_or(0, |status| status.attempts),
-                pass.scene.platform_version,
-                volumes,
-            );
-            let known = self.by_uid.get(entry.uid());
-            if known.is_none_or(|known| known.as_of != as_of) {
-                let outcome = prepare(world, entry, &pass.scene.platform.for_job(job));
-                let last_shape =
-                    outcome.clone().ok().flatten().or_else(|| known?.last_shape.clone());
-                self.by_uid.insert(entry.uid().to_owned(), Prepared { as_of, outcome, last_shape });
+impl Prepared {
+    pub(crate) fn carried_over(self, from: &LatticeJob, to: &LatticeJob) -> Self {
+        let basis = |job: &LatticeJob| {
+            (job.metadata.generation, job.status.as_ref().map_or(0, |status| status.attempts))
+        };
+        Self { as_of: self.as_of.filter(|_| basis(from) == basis(to)), queue: None, ..self }
+    }
+}
+
+/// One copy of each shape, however many jobs have it.
+#[derive(Default)]
+pub(super) struct Shapes(RefCell<HashMap<u64, Rc<Shape>>>);
+
+impl Shapes {
+    fn share(&self, shape: Shape) -> Rc<Shape> {
+        let mut all = self.0.borrow_mut();
+        if let Some(known) = all.get(&shape.key).filter(|known| ***known == shape) {
+            return known.clone();
+        }
+        if all.len() == all.capacity() {
+            all.retain(|_, known| Rc::strong_count(known) > 1);
+        }
+        all.entry(shape.key).insert_entry(Rc::new(shape)).get().clone()
+    }
+}
+
+impl Listed {
+    /// Its shape, and why the cluster refuses it, if it does.
+    pub(super) fn prepare(&self, pass: &Pass<'_>) -> (Option<Rc<Shape>>, Option<Rc<str>>) {
+        let (world, mut known) = (pass.context.world, self.prepared.borrow_mut());
+        let versions = |has_volumes: bool| {
+            let of_volumes = has_volumes.then(|| world.claims.version() + world.volumes.version());
+            (pass.scene.platform_version, of_volumes)
+        };
+        if known.as_of.is_none_or(|as_of| as_of != versions(as_of.1.is_some())) {
+            let job = &self.entry.job;
+            known.as_of =
+                Some(versions(job.spec.storage.is_some() || !job.spec.attachments.is_empty()));
+            match shape_of(world, &self.entry, &pass.scene.platform.for_job(job)) {
+                Ok(shape) => {
+                    known.shape = shape.map(|shape| pass.shapes.share(shape));
+                    known.refusal = None;
+                }
+                Err(why) => known.refusal = Some(why.into()),
             }
         }
-        if self.by_uid.len() > count {
-            let mut earlier = std::mem::take(&mut self.by_uid);
-            self.by_uid.extend(unfinished().filter_map(|entry| earlier.remove_entry(entry.uid())));
+        (known.shape.clone(), known.refusal.clone())
+    }
+
+    pub(super) fn queue(&self, policy: &Rc<Policy>) -> Result<usize, String> {
+        let known = &mut self.prepared.borrow_mut().queue;
+        match known {
+            Some((of, queue)) if of.as_ptr() == Rc::as_ptr(policy) => Ok(*queue),
+            _ => Ok(known.insert((Rc::downgrade(policy), policy.queue_of(&self.entry.job)?)).1),
         }
-    }
-
-    pub(super) fn shape(&self, entry: &JobEntry) -> Result<Option<Rc<Shape>>, &str> {
-        let prepared = self.by_uid.get(entry.uid()).ok_or("it has not been read yet")?;
-        prepared.outcome.as_ref().map_err(String::as_str).cloned()
-    }
-
-    pub(super) fn last_shape(&self, entry: &JobEntry) -> Option<&Shape> {
-        self.by_uid.get(entry.uid())?.last_shape.as_deref()
     }
 }
 
-fn prepare(
-    world: &World,
-    entry: &JobEntry,
-    platform: &Platform,
-) -> Result<Option<Rc<Shape>>, String> {
+fn shape_of(world: &World, entry: &JobEntry, platform: &Platform) -> Result<Option<Shape>, String> {
     let gpu = job::check(&entry.job, platform).map_err(|error| error.to_string())?;
     let mut volumes = Vec::new();
     let attached = platform.attached(&Workload::from(&entry.job)).unwrap_or_default();
@@ -100,5 +118,5 @@ fn prepare(
             }
         }
     }
-    Ok(gpu.map(|gpu| Rc::new(Shape::of(&entry.job, gpu, volumes, platform))))
+    Ok(gpu.map(|gpu| Shape::of(&entry.job, gpu, volumes, platform)))
 }

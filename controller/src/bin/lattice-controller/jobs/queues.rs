@@ -2,37 +2,37 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    ops::Deref,
     rc::Rc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use jiff::Timestamp;
 use kube::ResourceExt;
 use lattice_common::{api::names, cluster::ClusterError, duration::between, metrics::NO_LABELS};
 use lattice_controller::{
-    admission::{self, Admitted, Input, Ledger, Memory, Policy, Summary, Waiting},
+    admission::{self, Admitted, Decision, Input, Ledger, Memory, Policy, Summary, Waiting},
     lifecycle::{self},
 };
 
 use super::{
     Candidate, Pass, Update,
-    accounts::attempt_key,
+    accounts::{Accounts, attempt_key},
     round::{Round, queue_states},
     store_all,
 };
 use crate::{
     context::{Context, MOST_WRITES, named},
+    roster::Roster,
     world::facts::JobEntry,
 };
 
 const SUMMARY_PERIOD: Duration = Duration::from_millis(900);
 
-const REST_FACTOR: u32 = 20;
-const LEAST_REST: Duration = Duration::from_millis(100);
-const MOST_REST: Duration = Duration::from_millis(700);
+/// For this long after an admission, jobs count as starting.
 const STARTING: Duration = Duration::from_secs(4);
-const WAITS_WHILE_BUSY: usize = 8;
+/// While jobs are starting, telling a long queue why it waits must not take the API server from
+/// them. So after a burst of [`MOST_WRITES`], one more job is told in each of these.
+const TELLING: Duration = Duration::from_millis(250);
 
 type Parsed = Result<Rc<Policy>, String>;
 
@@ -44,17 +44,14 @@ pub(super) struct Queues {
     /// Since when each running job's checkpoint has been putting off its preemption.
     checkpointing: HashMap<String, Timestamp>,
     summarised: Option<Timestamp>,
-    rests_until: Option<Instant>,
+    /// Moves on by [`TELLING`] for each job that is told why it waits, and never passes the present.
+    told_until: Timestamp,
+    last_admission: Timestamp,
     /// By attempt: its queue and what it counts for, until its last pod has stopped.
     charged: HashMap<String, (String, i64)>,
 }
 
 impl Queues {
-    /// After a plan that took long, changes are gathered for a while before the next.
-    pub(super) fn is_resting(&self) -> bool {
-        self.rests_until.is_some_and(|until| Instant::now() < until)
-    }
-
     pub(super) fn bind_timeout(&self) -> Duration {
         self.policy
             .as_ref()
@@ -84,8 +81,8 @@ impl Queues {
     pub(super) async fn pass<'a>(
         &mut self,
         pass: &'a Pass<'a>,
+        roster: &'a Roster,
         candidates: &'a [Candidate<'a>],
-        ledger: &impl Deref<Target = Ledger<'a>>,
     ) -> Result<(), ClusterError> {
         let (context, now) = (pass.context, pass.context.now);
         // The summary of a long queue is a large write.
@@ -103,7 +100,7 @@ impl Queues {
             Ok(policy) => policy,
             Err(problem) => {
                 let hold = |candidate: &Candidate<'a>| {
-                    Update::of(candidate.entry, |status| {
+                    Update::of(&candidate.listed.entry, |status| {
                         lifecycle::queue(status, "InvalidPolicy", &problem, now);
                     })
                 };
@@ -113,19 +110,15 @@ impl Queues {
             }
         };
 
-        let started = Instant::now();
-        let (waiting, entries, misplaced) = sort_into_queues(pass, &policy, candidates);
+        let (waiting, entries, misplaced) = sort_into_queues(pass, roster, &policy, candidates);
         let (admitted_entries, mut admitted): (Vec<_>, Vec<_>) =
-            self.admitted(pass, &policy).into_iter().unzip();
+            self.admitted(roster, &policy, now).into_iter().unzip();
         self.charge_stragglers(pass, &policy, &mut admitted);
-        let empty = Ledger::default();
-        let input = Input {
-            ledger: if waiting.is_empty() { &empty } else { ledger },
-            policy: &policy,
-            waiting: &waiting,
-            admitted: &admitted,
-            now,
-        };
+        let accounts = Accounts::read(context);
+        let ledger =
+            if waiting.is_empty() { Ledger::default() } else { accounts.ledger(pass, roster) };
+        let input =
+            Input { ledger: &ledger, policy: &policy, waiting: &waiting, admitted: &admitted, now };
         let plan = admission::plan(&input, &mut self.memory);
         let round = Round {
             states: queue_states(&input, &plan),
@@ -134,24 +127,35 @@ impl Queues {
             admitted: admitted_entries,
             plan,
         };
-        let rest = (started.elapsed() * REST_FACTOR).min(MOST_REST);
-        self.rests_until = (rest > LEAST_REST).then(|| Instant::now() + rest);
-        // While jobs are starting, telling a long queue why it waits must not take the API server from them.
-        let is_busy = admitted.iter().any(|job| between(job.since, now) < STARTING);
-        let most_waits = if is_busy { WAITS_WHILE_BUSY } else { MOST_WRITES };
+        if round.plan.decisions.iter().any(|(_, decision)| matches!(decision, Decision::Admit(_))) {
+            self.last_admission = now;
+        }
+        let is_busy = between(self.last_admission, now) < STARTING;
 
         store_all(context, round.admissions(pass)).await?;
         store_all(context, round.evictions()).await?;
-        store_all(
-            context,
-            misplaced.into_iter().chain(round.waits(summary_is_due)).take(most_waits),
-        )
-        .await?;
+        let waits = misplaced.into_iter().chain(round.waits(summary_is_due));
+        store_all(context, self.ration(waits, is_busy, now)).await?;
         if summary_is_due {
             round.export(context);
             publish(context, &round.summary()).await;
         }
         Ok(())
+    }
+
+    fn ration<T>(
+        &mut self,
+        waits: impl Iterator<Item = T>,
+        is_busy: bool,
+        now: Timestamp,
+    ) -> Vec<T> {
+        let burst = TELLING * u32::try_from(MOST_WRITES).unwrap_or(0);
+        let mut saved = if is_busy { between(self.told_until, now).min(burst) } else { burst };
+        let allowed = saved.as_millis() / TELLING.as_millis();
+        let told: Vec<_> =
+            waits.take(allowed.try_into().unwrap_or(0)).inspect(|_| saved -= TELLING).collect();
+        self.told_until = now - saved;
+        told
     }
 
     /// Adds the attempts of finished and deleted jobs whose pods are still stopping.
@@ -186,14 +190,15 @@ impl Queues {
 
     fn admitted<'a>(
         &mut self,
-        pass: &'a Pass<'a>,
+        roster: &'a Roster,
         policy: &Policy,
+        now: Timestamp,
     ) -> Vec<(&'a JobEntry, Admitted<'a>)> {
-        let (now, mut earlier) = (pass.context.now, std::mem::take(&mut self.checkpointing));
-        let mut all = Vec::new();
-        for (entry, admission) in
-            pass.jobs.iter().filter_map(|entry| Some((&**entry, entry.job.admission()?)))
-        {
+        let (mut earlier, mut all) = (std::mem::take(&mut self.checkpointing), Vec::new());
+        for listed in roster.started() {
+            let (entry, Some(admission)) = (&*listed.entry, listed.entry.job.admission()) else {
+                continue;
+            };
             let job = &entry.job;
             // The bound runs from when the annotation came into force, so that renewing it does not help.
             let since = policy
@@ -226,25 +231,21 @@ impl Queues {
 /// The jobs that have a queue, with their entries, and updates for those that have none.
 fn sort_into_queues<'a>(
     pass: &Pass<'a>,
-    policy: &Policy,
+    roster: &Roster,
+    policy: &Rc<Policy>,
     candidates: &'a [Candidate<'a>],
 ) -> (Vec<Waiting<'a>>, Vec<&'a JobEntry>, Vec<Update<'a>>) {
-    let statuses = pass.jobs.iter().filter_map(|entry| entry.job.status.as_ref());
-    let endings = statuses.flat_map(|status| {
-        status
-            .last_ending
-            .iter()
-            .chain(status.admission.iter().flat_map(|admission| &admission.ending))
-    });
-    let claims: HashSet<_> = endings.filter_map(|ending| ending.held_for.as_deref()).collect();
+    let claims: HashSet<_> = roster.claims().collect();
     let claimants: HashSet<_> = claims.iter().filter_map(|claim| claim.split('/').next()).collect();
-    let (mut waiting, mut entries, mut misplaced) = (Vec::new(), Vec::new(), Vec::new());
-    for Candidate { entry, shape } in candidates {
+    let (mut waiting, mut entries, mut misplaced) =
+        (Vec::with_capacity(candidates.len()), Vec::with_capacity(candidates.len()), Vec::new());
+    for Candidate { listed, shape } in candidates {
+        let entry = &*listed.entry;
         let (job, uid) = (&entry.job, entry.uid());
         let created = job.creation_timestamp().map_or(pass.context.now, |time| time.0);
-        match policy.queue_of(job) {
+        match listed.queue(policy) {
             Ok(queue) => {
-                entries.push(*entry);
+                entries.push(entry);
                 waiting.push(Waiting {
                     priority: job.spec.priority,
                     arrival: (created.as_second(), entry.arrival),
@@ -276,7 +277,7 @@ async fn publish(context: &Context<'_>, summary: &Summary) {
         .publish(
             named(names::SUMMARY_CONFIG_MAP),
             names::SUMMARY_KEY,
-            serde_json::json!(summary).to_string(),
+            serde_json::to_string(summary).unwrap_or_default(),
         )
         .await;
 }

@@ -2,14 +2,11 @@
 
 use super::Catalogue;
 use crate::{
-    context::{Context, MANAGER, MOST_WRITES, concurrently},
+    context::{Context, MOST_WRITES, concurrently, patch_params},
     nodes::{Fleet, Known},
 };
 use k8s_openapi::api::core::v1::Node;
-use kube::{
-    Api, ResourceExt,
-    api::{Patch, PatchParams},
-};
+use kube::{Api, ResourceExt, api::Patch};
 use lattice_common::{
     api::{FleetModel, ModelReport, ModelSpec, ModelState, names},
     cluster::call,
@@ -109,10 +106,7 @@ pub(super) async fn label_nodes(context: &Context<'_>, fleet: &Fleet, list: &Mod
                 .collect();
             (!labels.is_empty()).then(|| (member.name(), labels))
         });
-    let (api, params) = (
-        &Api::<Node>::all(context.client.clone()),
-        &PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() },
-    );
+    let (api, params) = (&Api::<Node>::all(context.client.clone()), &patch_params());
     let write = async |(name, labels)| {
         let patched =
             call(api.patch(name, params, &Patch::Merge(json!({"metadata": {"labels": labels}}))))

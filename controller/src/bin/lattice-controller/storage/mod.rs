@@ -19,7 +19,7 @@ use lattice_controller::compile::Attachments;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::{context::Context, nodes::Fleet, world::Store};
+use crate::{context::Context, nodes::Fleet, roster::Roster, world::Store};
 use target::Target;
 
 #[derive(Default)]
@@ -30,8 +30,14 @@ pub(crate) struct Storage {
 
 impl Storage {
     /// Returns what workloads are compiled with. Only stored grants count, so a restart grants nothing twice.
-    pub(crate) async fn pass(&mut self, context: &Context<'_>, fleet: &Fleet) -> Attachments {
-        let (world, declaring) = (context.world, Target::declaring_attachments(context.world));
+    pub(crate) async fn pass(
+        &mut self,
+        context: &Context<'_>,
+        fleet: &Fleet,
+        roster: &Roster,
+    ) -> Attachments {
+        let (world, declaring) =
+            (context.world, Target::declaring_attachments(context.world, roster));
         if declaring.is_empty()
             && world.storages.all().is_empty()
             && world.attachments.all().is_empty()

@@ -7,7 +7,7 @@ use lattice_common::api::{
 };
 use lattice_controller::compile::{Workload, WorkloadId};
 
-use crate::world::World;
+use crate::{roster::Roster, world::World};
 
 pub(super) struct Target {
     pub(super) id: WorkloadId,
@@ -50,12 +50,9 @@ impl From<&LatticeService> for Target {
 }
 
 impl Target {
-    pub(super) fn declaring_attachments(world: &World) -> Vec<Self> {
-        let (jobs, services) = (world.jobs.all(), world.services.all());
-        let jobs = jobs
-            .iter()
-            .filter(|entry| !entry.job.spec.attachments.is_empty())
-            .map(|entry| Self::from(&entry.job));
+    pub(super) fn declaring_attachments(world: &World, roster: &Roster) -> Vec<Self> {
+        let services = world.services.all();
+        let jobs = roster.linked().filter(|job| !job.spec.attachments.is_empty()).map(Self::from);
         let services = services
             .iter()
             .filter(|service| !service.spec.attachments.is_empty())

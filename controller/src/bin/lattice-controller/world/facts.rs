@@ -5,13 +5,15 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use k8s_openapi::api::core::v1::{
     Event, Node, NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim,
 };
-use kube::{Resource, ResourceExt, api::DynamicObject};
+use kube::Resource;
 use lattice_common::{
     api::{LatticeJob, names},
     quantity,
 };
 use lattice_controller::lifecycle::ChildJob;
 use serde_json::{Value, json};
+
+use super::Kind;
 
 pub(super) fn trimmed<K: Resource>(mut object: K) -> K {
     object.meta_mut().managed_fields = None;
@@ -46,7 +48,7 @@ impl JobEntry {
         if job.phase().is_finished() {
             job.spec.containers = std::collections::BTreeMap::new();
         }
-        Self { arrival: super::store::resource_version(&job), job: trimmed(job) }
+        Self { arrival: super::store::resource_version(&job.metadata), job: trimmed(job) }
     }
 
     pub(crate) fn uid(&self) -> &str {
@@ -90,40 +92,41 @@ pub(crate) fn digest(value: &impl Hash) -> u64 {
 }
 
 impl Child {
-    pub(crate) fn new(object: DynamicObject) -> Self {
-        let owner = object
-            .owner_references()
-            .iter()
-            .find(|owner| owner.controller == Some(true))
-            .map(|owner| owner.uid.clone());
-        let (namespace, name, uid) = (
-            object.namespace().unwrap_or_default(),
-            object.name_any(),
-            object.uid().unwrap_or_default(),
-        );
-        let DynamicObject { types, metadata, data: mut object } = trimmed(object);
-        object["metadata"] = json!(metadata);
-        let kind = types.unwrap_or_default().kind;
-        let set = digest(&[
-            &object["metadata"]["uid"],
-            &object["metadata"]["labels"],
-            &object["spec"],
-            &object["automountServiceAccountToken"],
-        ]);
-        Self {
-            namespace,
-            name,
-            uid,
-            owner,
-            owner_name: owner_name(&object),
-            is_deleting: metadata.deletion_timestamp.is_some(),
-            digest: set,
-            job: (kind == "Job").then(|| Box::new(ChildJob::from(&object))),
-            object: match kind.as_str() {
-                "Deployment" => object,
-                "Workload" => json!({"metadata": object["metadata"], "status": object["status"]}),
-                _ => Value::Null,
+    /// The items of a list come without their kind.
+    pub(super) fn reducer(kind: &Kind) -> fn(Value) -> Self {
+        match kind.name {
+            "Job" => |job| Self { job: Some(Box::new(ChildJob::from(&job))), ..Self::new(&job) },
+            "Deployment" => |object| Self { object: object.clone(), ..Self::new(&object) },
+            "Workload" => |found| Self {
+                object: json!({"metadata": found["metadata"], "status": found["status"]}),
+                ..Self::new(&found)
             },
+            _ => |object| Self::new(&object),
+        }
+    }
+
+    /// What children of every kind have.
+    pub(crate) fn new(object: &Value) -> Self {
+        let (metadata, text) =
+            (&object["metadata"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+        let mut owners = metadata["ownerReferences"].as_array().into_iter().flatten();
+        Self {
+            namespace: text(&metadata["namespace"]),
+            name: text(&metadata["name"]),
+            uid: text(&metadata["uid"]),
+            owner: owners
+                .find(|owner| owner["controller"] == true)
+                .map(|owner| text(&owner["uid"])),
+            owner_name: owner_name(object),
+            is_deleting: !metadata["deletionTimestamp"].is_null(),
+            digest: digest(&[
+                &metadata["uid"],
+                &metadata["labels"],
+                &object["spec"],
+                &object["automountServiceAccountToken"],
+            ]),
+            job: None,
+            object: Value::Null,
         }
     }
 }

@@ -1,7 +1,9 @@
 //! The cluster, as watched into memory. It changes only between passes, and by our own writes.
 
 pub(crate) mod facts;
+
 mod kinds;
+mod raw;
 mod store;
 mod watches;
 
@@ -16,7 +18,7 @@ use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
-use kube::{api::DynamicObject, core::PartialObjectMeta};
+use kube::core::PartialObjectMeta;
 use lattice_common::api::{
     DriftWatch, LatticeCluster, LatticeJob, LatticeService, NodeRecipe, NodeReport, ProjectStorage,
     StorageAttachment,
@@ -27,9 +29,12 @@ use lattice_controller::fleet::{
     pods::PodFacts,
 };
 
+use serde_json::Value;
+
 use facts::{Child, Claim, JobEntry, trimmed};
 pub(crate) use kinds::{KINDS, Kind};
-pub(crate) use store::Store;
+pub(crate) use raw::Raw;
+pub(crate) use store::{Key, Store};
 pub(crate) use watches::Watches;
 
 type Whole<K> = Store<K, K>;
@@ -60,7 +65,7 @@ pub(crate) struct World {
     pub(crate) dra_devices: Store<ResourceSlice, Vec<DraDevice>>,
     pub(crate) dra_claims: Store<ResourceClaim, DraClaim>,
     /// In the order of [`KINDS`].
-    children: Vec<Store<DynamicObject, Child>>,
+    children: Vec<Store<Value, Child>>,
 }
 
 impl World {
@@ -70,11 +75,12 @@ impl World {
             reports: Store::new(trimmed),
             // A renewal is news only if it was late.
             leases: Store::new(|lease| Heartbeat::from(&lease))
+                .with_managed_fields()
                 .updating(|old, new| old.is_overdue(new.renewed)),
             recipes: Store::new(trimmed),
             drift_watches: Store::new(trimmed),
             clusters: Store::new(trimmed),
-            jobs: Store::new(JobEntry::new).updating(|old, new| {
+            jobs: Store::new(JobEntry::new).journaled().updating(|old, new| {
                 if old.uid() == new.uid() {
                     new.arrival = old.arrival;
                 }
@@ -100,11 +106,14 @@ impl World {
             api_services: Store::new(drop),
             dra_devices: Store::new(|slice| dra_devices(&slice)),
             dra_claims: Store::new(|claim| DraClaim::from(&claim)),
-            children: KINDS.iter().map(|_| Store::new(Child::new)).collect(),
+            children: KINDS
+                .iter()
+                .map(|kind| Store::new(Child::reducer(kind)).of_kind(kind.name))
+                .collect(),
         }
     }
 
-    pub(crate) fn children(&self, kind: &Kind) -> &Store<DynamicObject, Child> {
+    pub(crate) fn children(&self, kind: &Kind) -> &Store<Value, Child> {
         &self.children[KINDS.iter().position(|known| known == kind).unwrap_or_default()]
     }
 

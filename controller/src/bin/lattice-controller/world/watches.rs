@@ -1,29 +1,32 @@
 //! The watches that feed the world. They end when this is dropped.
 
-use std::{collections::HashMap, fmt::Debug, pin::pin, rc::Rc, time::Duration};
+use std::{collections::HashMap, fmt::Debug, rc::Rc, time::Duration};
 
-use futures::StreamExt;
+use futures::{Stream, StreamExt};
 use kube::{
-    Api, Client, Resource, ResourceExt,
-    api::{ApiResource, DynamicObject},
-    core::DeserializeGuard,
+    Api, Client, Resource,
+    api::ApiResource,
+    core::PartialObjectMeta,
     runtime::watcher::{Config, Event},
 };
 use lattice_common::{
     api::{SharingMode, names},
     cluster::{self, ClusterError},
 };
-use serde::de::DeserializeOwned;
+
 use tokio::{
     sync::mpsc,
     task::{AbortHandle, JoinSet},
     time::{Instant, timeout_at},
 };
 
-use super::{KINDS, Kind, Store, World};
+use super::{KINDS, Kind, Raw, Store, World};
 use crate::AdmissionMode;
 
 type Change = Box<dyn FnOnce(&World)>;
+
+trait Kinded: Resource<DynamicType = ()> + 'static {}
+impl<K: Resource<DynamicType = ()> + 'static> Kinded for K {}
 
 pub(crate) struct Watches {
     client: Client,
@@ -69,23 +72,12 @@ impl Watches {
         all.everywhere(|world| &world.attachments);
         all.everywhere(|world| &world.csi_drivers);
         all.everywhere(|world| &world.ztunnels);
-        all.follow(Api::all(client.clone()), Config::default(), Some, |world| &world.crds);
-        all.follow(Api::all(client.clone()), Config::default(), Some, |world| &world.api_services);
-        all.follow(
-            Api::all(client.clone()),
-            Config::default().fields("type=Warning"),
-            Some,
-            |world| &world.warnings,
-        );
-        all.follow(Api::namespaced(client.clone(), namespace), Config::default(), Some, |world| {
-            &world.config_maps
-        });
-        all.follow(
-            Api::namespaced(client.clone(), namespace),
-            Config::default().labels(names::AGENT_LEASE_LABEL),
-            Some,
-            |world| &world.leases,
-        );
+        all.follow_names(|world| &world.crds);
+        all.follow_names(|world| &world.api_services);
+        all.select(None, Config::default().fields("type=Warning"), |world| &world.warnings);
+        all.select(Some(namespace), Config::default(), |world| &world.config_maps);
+        let of_agents = Config::default().labels(names::AGENT_LEASE_LABEL);
+        all.select(Some(namespace), of_agents, |world| &world.leases);
         all
     }
 
@@ -93,45 +85,59 @@ impl Watches {
         self.world.clone()
     }
 
-    /// One object that cannot be decoded must not break the watch of all the others.
-    fn everywhere<K, T: 'static>(&mut self, store: fn(&World) -> &Store<K, T>)
-    where
-        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
-    {
-        let decoded = |found: DeserializeGuard<K>| {
-            let name = found.name_any();
-            found.0.inspect_err(|error| tracing::warn!(kind = %K::kind(&()), name, %error, "ignoring an object that cannot be decoded")).ok()
-        };
-        self.follow(Api::all(self.client.clone()), Config::default(), decoded, store);
+    fn everywhere<K: Kinded, T: 'static>(&mut self, store: fn(&World) -> &Store<K, T>) {
+        self.select(None, Config::default(), store);
     }
 
-    fn follow<W, K, T>(
+    fn select<K: Kinded, T: 'static>(
         &mut self,
-        api: Api<W>,
+        namespace: Option<&str>,
         config: Config,
-        decode: impl Fn(W) -> Option<K> + 'static,
-        store: impl Fn(&World) -> &Store<K, T> + Copy + 'static,
-    ) -> AbortHandle
-    where
-        W: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-        K: Resource + 'static,
-        T: 'static,
+        store: fn(&World) -> &Store<K, T>,
+    ) {
+        let (client, resource) = (self.client.clone(), ApiResource::erase::<K>(&()));
+        let api = match namespace {
+            Some(namespace) => Api::namespaced_with(client, namespace, &resource),
+            None => Api::all_with(client, &resource),
+        };
+        self.follow(cluster::watch(api, config), store);
+    }
+
+    /// Asks for metadata alone.
+    fn follow_names<K: Kinded + Send>(
+        &mut self,
+        store: fn(&World) -> &Store<PartialObjectMeta<K>, ()>,
+    ) where
+        PartialObjectMeta<K>: Clone + Debug,
     {
-        let (sender, url) = (self.sender.clone(), api.resource_url().to_owned());
+        let events = cluster::watch(
+            Api::<PartialObjectMeta<K>>::all(self.client.clone()),
+            Config::default(),
+        );
+        let raw = |event| match event {
+            Event::Init => Ok(Event::Init),
+            Event::InitDone => Ok(Event::InitDone),
+            Event::Apply(object) => Raw::of(&object).map(Event::Apply),
+            Event::InitApply(object) => Raw::of(&object).map(Event::InitApply),
+            Event::Delete(object) => Raw::of(&object).map(Event::Delete),
+        };
+        self.follow(
+            events.map(move |event| Ok(raw(event?).map_err(kube::Error::SerdeError)?)),
+            store,
+        );
+    }
+
+    fn follow<K: 'static, T: 'static>(
+        &mut self,
+        events: impl Stream<Item = Result<Event<Raw>, ClusterError>> + 'static,
+        store: impl Fn(&World) -> &Store<K, T> + Copy + 'static,
+    ) -> AbortHandle {
+        let (sender, mut events) = (self.sender.clone(), events.boxed_local());
         self.tasks.spawn_local(async move {
-            let mut events = pin!(cluster::watch(api, config));
             while let Some(event) = events.next().await {
-                let event = event.map(|event| match event {
-                    Event::Apply(object) => decode(object).map(Event::Apply),
-                    Event::InitApply(object) => decode(object).map(Event::InitApply),
-                    Event::Delete(object) => decode(object).map(Event::Delete),
-                    Event::Init => Some(Event::Init),
-                    Event::InitDone => Some(Event::InitDone),
-                });
-                let url = event.is_err().then(|| url.clone());
                 let change = move |world: &World| match event {
-                    Ok(event) => event.into_iter().for_each(|event| store(world).apply(event)),
-                    Err(error) => note_failure(store(world), url.as_deref(), &error),
+                    Ok(event) => store(world).apply(event),
+                    Err(error) => store(world).note_failure(&error),
                 };
                 if sender.send(Box::new(change)).await.is_err() {
                     return;
@@ -155,12 +161,8 @@ impl Watches {
         let has_cache =
             self.world.clusters.all().iter().any(|cluster| cluster.spec.gpu.model_cache.is_some());
         if let Some(namespace) = self.secrets_of.take_if(|_| has_cache) {
-            self.follow(
-                Api::namespaced(self.client.clone(), &namespace),
-                Config::default().fields("type=Opaque"),
-                Some,
-                |world| &world.secrets,
-            );
+            let opaque = Config::default().fields("type=Opaque");
+            self.select(Some(&namespace), opaque, |world| &world.secrets);
         }
         for kind in &KINDS {
             let is_wanted = match kind {
@@ -172,22 +174,11 @@ impl Watches {
             };
             match (is_wanted, self.of_children.contains_key(&kind.crd_name())) {
                 (true, false) => {
-                    let (resource, (label, us)): (ApiResource, _) =
-                        (kind.resource(), names::MANAGED_BY_LABEL);
-                    let api = Api::<DynamicObject>::all_with(self.client.clone(), &resource);
-                    // Items of a list come without their kind.
-                    let typed = move |object| {
-                        Some(DynamicObject {
-                            types: DynamicObject::new("", &resource).types,
-                            ..object
-                        })
-                    };
-                    let watch = self.follow(
-                        api,
-                        Config::default().labels(&format!("{label}={us}")),
-                        typed,
-                        move |world| world.children(kind),
-                    );
+                    let (label, us) = names::MANAGED_BY_LABEL;
+                    let api = Api::all_with(self.client.clone(), &kind.resource());
+                    let events =
+                        cluster::watch(api, Config::default().labels(&format!("{label}={us}")));
+                    let watch = self.follow(events, move |world| world.children(kind));
                     self.of_children.insert(kind.crd_name(), watch);
                 }
                 (false, true) => {
@@ -198,30 +189,23 @@ impl Watches {
         }
     }
 
-    /// Applies changes until one that matters has come, or `patience` has run out.
-    pub(crate) async fn changes(&mut self, patience: Duration) {
-        let deadline = Instant::now() + patience;
-        // Our own writes count too: they are how a pass that was cut short goes on.
+    /// Applies changes until `earliest`, and on until one that matters has come or `patience` has run out.
+    pub(crate) async fn changes(&mut self, earliest: Instant, patience: Duration) {
+        let latest = Instant::now() + patience;
         loop {
             tokio::task::yield_now().await;
             while let Ok(change) = self.receiver.try_recv() {
                 change(&self.world);
             }
-            if std::mem::replace(&mut self.passed, self.world.version()) != self.passed {
+            // Our own writes count too: they are how a pass that was cut short goes on.
+            let deadline = if self.world.version() == self.passed { latest } else { earliest };
+            if Instant::now() >= deadline {
+                self.passed = self.world.version();
                 return;
             }
-            match timeout_at(deadline, self.receiver.recv()).await {
-                Ok(Some(change)) => change(&self.world),
-                _ => return,
+            if let Ok(Some(change)) = timeout_at(deadline, self.receiver.recv()).await {
+                change(&self.world);
             }
         }
-    }
-}
-
-fn note_failure<K, T>(store: &Store<K, T>, url: Option<&str>, error: &ClusterError) {
-    let text = Some(error.to_string());
-    // An expired watch is routine, and is followed by a new list.
-    if error.code() != Some(410) && store.failure.replace(text.clone()) != text {
-        tracing::warn!(url, %error, "cannot watch; retrying");
     }
 }
