@@ -22,7 +22,6 @@ use tokio::sync::{Mutex, Semaphore};
 
 use super::{
     blocking,
-    blocks::Pool,
     partial::{self, Partial},
     pull::Progress,
     store::Store,
@@ -35,7 +34,6 @@ pub(super) struct Download<'a> {
     pub(super) commit: &'a str,
     pub(super) connections: &'a Semaphore,
     pub(super) parallel: usize,
-    pub(super) pool: Arc<Pool>,
     pub(super) progress: &'a Progress,
 }
 
@@ -47,6 +45,9 @@ struct Transfer<'a> {
     partial: Arc<Partial>,
     /// Where the source's redirects led, which every range then uses.
     target: Mutex<Option<Url>>,
+    /// Counts of chunks.
+    arrived: Cell<usize>,
+    synced: Mutex<usize>,
     ranges_ignored: Cell<bool>,
     /// The object is encrypted with a key, so its ETag is not an MD5, though it looks like one.
     etag_is_opaque: Cell<bool>,
@@ -67,7 +68,7 @@ impl Download<'_> {
     ) -> Result<String, ModelError> {
         let (path, failed) = (&store.partial(file), ModelError::at(&store.partial(file)));
         for _ in 0..WRONG_HASHES {
-            let partial = Arc::new(Partial::open(path, file, &self.pool).map_err(&failed)?);
+            let partial = Arc::new(Partial::open(path, file).map_err(&failed)?);
             self.progress.add(partial.present());
             let (shared, expected, at) = (partial.clone(), file.clone(), ModelError::at(path));
             let transfer = Transfer {
@@ -76,6 +77,8 @@ impl Download<'_> {
                 path,
                 partial,
                 target: Mutex::new(None),
+                arrived: 0.into(),
+                synced: 0.into(),
                 ranges_ignored: false.into(),
                 etag_is_opaque: false.into(),
             };
@@ -115,12 +118,29 @@ impl Transfer<'_> {
                 .map(|bytes| self.of.progress.add(bytes));
         }
         stream::iter(all.clone())
-            .map(|chunk| self.fill(chunk..chunk + 1))
-            .buffer_unordered(self.of.parallel)
+            .map(async |chunk| {
+                self.fill(chunk..chunk + 1).await?;
+                self.sync().await
+            })
+            // While some chunks wait for the disk, as many others have the connections.
+            .buffer_unordered(2 * self.of.parallel)
             .try_collect::<()>()
             .await?;
         // Left over only if the server ignores ranges.
         self.fill(all).await
+    }
+
+    /// Keeps the disk busy from the start, and what it lacks small. One sync serves every chunk
+    /// that arrived before it began.
+    async fn sync(&self) -> Result<(), ModelError> {
+        self.arrived.update(|chunks| chunks + 1);
+        let (ours, mut synced) = (self.arrived.get(), self.synced.lock().await);
+        if *synced >= ours || ours == self.partial.chunks().len() {
+            return Ok(());
+        }
+        *synced = self.arrived.get();
+        let (partial, failed) = (self.partial.clone(), ModelError::at(self.path));
+        blocking(move || partial.sync().map_err(failed)).await
     }
 
     async fn fill(&self, chunks: Range<usize>) -> Result<(), ModelError> {
@@ -180,13 +200,12 @@ impl Transfer<'_> {
                     let bytes = &bytes[..bytes
                         .len()
                         .min(usize::try_from(wanted.end - wanted.start).unwrap_or(usize::MAX))];
-                    let (taken, full) = self.partial.receive(wanted.start, bytes);
-                    self.of.progress.add(taken);
+                    self.of.progress.add(
+                        self.partial
+                            .write(wanted.start, bytes)
+                            .map_err(|error| ModelError::at(self.path)(error))?,
+                    );
                     wanted.start += bytes.len() as u64;
-                    for block in full {
-                        let (partial, failed) = (self.partial.clone(), ModelError::at(self.path));
-                        blocking(move || partial.store(block).map_err(failed)).await?;
-                    }
                 }
                 ended => return Ok(ended.map(drop)),
             }
@@ -251,9 +270,7 @@ fn copy(source: &Path, partial: &Partial, size: u64) -> std::io::Result<u64> {
     while offset < size {
         let part = &mut buffer[..usize::try_from(size - offset).unwrap_or(usize::MAX).min(1 << 20)];
         source.read_exact_at(part, offset)?;
-        let (taken, full) = partial.receive(offset, part);
-        full.into_iter().try_for_each(|block| partial.store(block))?;
-        copied += taken;
+        copied += partial.write(offset, part)?;
         offset += part.len() as u64;
     }
     Ok(copied)

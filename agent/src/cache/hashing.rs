@@ -23,7 +23,7 @@ pub(super) struct Hasher {
     sha256: Sha256,
     git: Option<Sha1>,
     md5: Option<Md5>,
-
+    buffer: Vec<u8>,
     pub(super) position: u64,
 }
 
@@ -45,16 +45,22 @@ impl Hasher {
                 .then(|| Sha1::new_with_prefix(format!("blob {}\0", file.size))),
             md5: (matches!(file.checksum, Checksum::Etag(_)) && is_verifiable(&file.checksum))
                 .then(Md5::new),
-
+            buffer: vec![0; BUFFER_BYTES],
             position: 0,
         }
     }
 
-    pub(super) fn update(&mut self, bytes: &[u8]) {
-        self.sha256.update(bytes);
-        self.git.iter_mut().for_each(|git| git.update(bytes));
-        self.md5.iter_mut().for_each(|md5| md5.update(bytes));
-        self.position += bytes.len() as u64;
+    pub(super) fn read_until(&mut self, file: &File, end: u64) -> io::Result<()> {
+        while self.position < end {
+            let part = &mut self.buffer
+                [..usize::try_from(end - self.position).unwrap_or(usize::MAX).min(BUFFER_BYTES)];
+            file.read_exact_at(part, self.position)?;
+            self.sha256.update(&*part);
+            self.git.iter_mut().for_each(|git| git.update(&*part));
+            self.md5.iter_mut().for_each(|md5| md5.update(&*part));
+            self.position += part.len() as u64;
+        }
+        Ok(())
     }
 
     pub(super) fn finish(self, checksum: &Checksum) -> Hashes {
@@ -75,13 +81,14 @@ pub(super) fn hash_file(
     bytes_per_second: Option<u32>,
 ) -> io::Result<Hashes> {
     let (file, mut hasher) = (File::open(path)?, Hasher::new(expected));
-    let (mut buffer, started) = (vec![0; BUFFER_BYTES], Instant::now());
-    while let read @ 1.. = file.read_at(&mut buffer, hasher.position)? {
-        if let Some(rate) = bytes_per_second {
-            let due = Duration::from_secs(hasher.position) / rate.max(1);
-            std::thread::sleep(due.saturating_sub(started.elapsed()));
+    let size = file.metadata()?.len();
+    while hasher.position < size {
+        let (started, step) =
+            (Instant::now(), bytes_per_second.map_or(size, |rate| u64::from(rate / 10).max(1)));
+        hasher.read_until(&file, size.min(hasher.position + step))?;
+        if bytes_per_second.is_some() && hasher.position < size {
+            std::thread::sleep(Duration::from_millis(100).saturating_sub(started.elapsed()));
         }
-        hasher.update(&buffer[..read]);
     }
     Ok(hasher.finish(&expected.checksum))
 }

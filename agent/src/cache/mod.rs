@@ -1,10 +1,9 @@
 //! The model cache: verified weights on the node's own disk.
 //!
-//! `pull` brings one pinned model into the `store`: it makes `space`, has each file's `download`
-//! hashed as it arrives, and publishes the whole with one rename. `scrub` finds later damage, and
+//! `pull` brings one pinned model into the `store`: it makes `space` and has each file's `download`
+//! hashed as it arrives. The store publishes the whole with one rename. `scrub` finds later damage, and
 //! `follow` does all this for the list that the controller publishes.
 
-mod blocks;
 mod download;
 pub(crate) mod follow;
 mod hashing;

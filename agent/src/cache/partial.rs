@@ -1,63 +1,44 @@
 //! A file that is arriving in chunks, on several connections at once.
 //!
-//! It is written in blocks, past the page cache, which would cost more than hashing does and push
-//! out what workloads have read. How much of each chunk is there is noted beside the file, so a kill
-//! loses only the blocks that were filling. A hasher follows the unbroken start of the file. Blocks
-//! wait for it in memory while there is room, and it reads the others back.
+//! How much of each chunk is there is noted beside the file after every write, so a kill loses
+//! nothing. A hasher follows the unbroken start of the file while it is still in the page cache.
 
 use std::{
-    collections::{BTreeMap, HashMap},
     fs::{self, File},
     io,
     ops::Range,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
-    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    sync::{Condvar, Mutex, MutexGuard, PoisonError},
 };
 
-use lattice_common::model::{ModelError, ModelFile};
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use lattice_common::model::{Checksum, ModelError, ModelFile};
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
 use super::{
-    blocks::{BLOCK_BYTES, Block, Pool},
-    hashing::{Hasher, Hashes, is_verifiable},
+    hashing::{Hasher, Hashes},
     store::remove_file,
 };
 
 /// Part of the format of `.progress`: a boot's id, then a little-endian byte count for each chunk.
 const CHUNK_BYTES: u64 = 8 << 20;
 const HEADER_BYTES: usize = 64;
-const BLOCK: u64 = BLOCK_BYTES as u64;
-/// Connections wait for a hasher that is no further behind than this. One that is has old data to read.
-const CATCHING_UP: u64 = 256 << 20;
+const HASH_STEP: u64 = 2 << 20;
+const WRITING_BYTES: u64 = 256 << 20;
 
 pub(super) struct Partial {
     data: File,
     notes: File,
     size: u64,
-    pool: Arc<Pool>,
     state: Mutex<State>,
-    stored: Condvar,
-    hashed: Condvar,
+    grown: Condvar,
 }
 
-#[derive(Default)]
 struct State {
-    /// By chunk: the bytes that have come, and those of them that are in the file.
-    received: Vec<u64>,
-    stored: Vec<u64>,
-    /// By chunk.
-    filling: HashMap<usize, Block>,
-    /// In the file and not yet hashed, by offset.
-    kept: BTreeMap<u64, Block>,
-    /// How much of the file's start is stored, and how much of that is hashed.
-    unbroken: u64,
-    hashed: u64,
+    done: Vec<u64>,
+    /// The first chunk that is not whole.
+    front: usize,
     abandoned: bool,
-}
-
-fn length(bytes: u64) -> usize {
-    usize::try_from(bytes).unwrap_or(usize::MAX)
 }
 
 fn notes_path(path: &Path) -> PathBuf {
@@ -69,7 +50,7 @@ pub(super) fn discard(path: &Path) -> Result<(), ModelError> {
 }
 
 impl Partial {
-    pub(super) fn open(path: &Path, file: &ModelFile, pool: &Arc<Pool>) -> io::Result<Self> {
+    pub(super) fn open(path: &Path, file: &ModelFile) -> io::Result<Self> {
         let open = |path: &Path| {
             File::options().read(true).write(true).create(true).truncate(false).open(path)
         };
@@ -78,32 +59,22 @@ impl Partial {
         header.resize(HEADER_BYTES, 0);
         let (data, noted) = (open(path)?, fs::read(notes_path(path)).unwrap_or_default());
         // After a power cut the notes can be ahead of the data, which only a checksum would show.
+        // An ETag may turn out to be none.
         let is_trusted = noted.len() == HEADER_BYTES + 8 * chunks
-            && data.metadata()?.len() >= file.size
-            && (noted.starts_with(&header) || is_verifiable(&file.checksum));
+            && data.metadata()?.len() == file.size
+            && (noted.starts_with(&header) || !matches!(file.checksum, Checksum::Etag(_)));
         let counts = if is_trusted { noted[HEADER_BYTES..].to_vec() } else { vec![0; 8 * chunks] };
         let notes = open(&notes_path(path))?;
         notes.set_len((HEADER_BYTES + counts.len()) as u64)?;
         notes.write_all_at(&[header, counts.clone()].concat(), 0)?;
         data.set_len(file.size)?;
-        // A filesystem that has no direct I/O refuses this, and is used through the page cache.
-        let _ = fcntl(&data, FcntlArg::F_SETFL(OFlag::O_DIRECT));
-        let whole_blocks = |(chunk, count): (u64, &[u8; 8])| {
-            let (count, all) =
-                (u64::from_le_bytes(*count), CHUNK_BYTES.min(file.size - chunk * CHUNK_BYTES));
-            if count >= all { all } else { count - count % BLOCK }
-        };
-        let stored: Vec<_> = (0..).zip(counts.as_chunks().0).map(whole_blocks).collect();
-        let mut state = State { received: stored.clone(), stored, ..State::default() };
-        state.extend_unbroken();
+        let done = counts.as_chunks().0.iter().map(|count| u64::from_le_bytes(*count)).collect();
         Ok(Self {
             data,
             notes,
             size: file.size,
-            pool: pool.clone(),
-            state: Mutex::new(state),
-            stored: Condvar::new(),
-            hashed: Condvar::new(),
+            state: Mutex::new(State { done, front: 0, abandoned: false }),
+            grown: Condvar::new(),
         })
     }
 
@@ -112,13 +83,13 @@ impl Partial {
     }
 
     pub(super) fn chunks(&self) -> Range<usize> {
-        0..self.state().stored.len()
+        0..self.state().done.len()
     }
 
     fn missing_in(&self, state: &State, chunk: usize) -> Range<u64> {
         let start = chunk as u64 * CHUNK_BYTES;
         let end = self.size.min(start + CHUNK_BYTES);
-        start + state.received[chunk]..end
+        end.min(start.saturating_add(state.done[chunk]))..end
     }
 
     /// From the first byte that these chunks lack, to their end.
@@ -131,112 +102,83 @@ impl Partial {
     }
 
     pub(super) fn present(&self) -> u64 {
-        self.state().received.iter().sum()
+        let state = self.state();
+        self.size
+            - (0..state.done.len())
+                .map(|chunk| self.missing_in(&state, chunk))
+                .map(|missing| missing.end - missing.start)
+                .sum::<u64>()
     }
 
-    /// Takes those of `bytes` that continue a chunk. Returns how many that is, and the blocks that
-    /// they filled, for [`Partial::store`].
-    pub(super) fn receive(&self, mut offset: u64, mut bytes: &[u8]) -> (u64, Vec<Block>) {
-        let (mut taken, mut full) = (0, Vec::new());
+    /// Keeps those of `bytes` that continue a chunk. Returns how many that is.
+    pub(super) fn write(&self, mut offset: u64, mut bytes: &[u8]) -> io::Result<u64> {
+        let (mut kept, length) = (0, |count: u64| usize::try_from(count).unwrap_or(usize::MAX));
         while !bytes.is_empty() && offset < self.size {
-            let (chunk, block_end) =
-                (length(offset / CHUNK_BYTES), self.size.min((offset / BLOCK + 1) * BLOCK));
-            let (part, rest) = bytes.split_at(bytes.len().min(length(block_end - offset)));
-            let (end, mut state) = (offset + part.len() as u64, self.state());
-            let wanted = self.missing_in(&state, chunk).start;
-            if (offset..end).contains(&wanted) {
-                let new = &part[length(wanted - offset)..];
-                state.received[chunk] += new.len() as u64;
-                let block =
-                    state.filling.entry(chunk).or_insert_with(|| self.pool.block_at(wanted));
-                block.grow(new.len()).copy_from_slice(new);
-                taken += new.len() as u64;
-                if end == block_end {
-                    full.extend(state.filling.remove(&chunk));
+            let chunk = length(offset / CHUNK_BYTES);
+            let missing = self.missing_in(&self.state(), chunk);
+            let (part, rest) = bytes.split_at(bytes.len().min(length(missing.end - offset)));
+            let end = offset + part.len() as u64;
+            if (offset..end).contains(&missing.start) {
+                self.data.write_all_at(&part[length(missing.start - offset)..], missing.start)?;
+                let done = end - chunk as u64 * CHUNK_BYTES;
+                self.notes.write_all_at(&done.to_le_bytes(), (HEADER_BYTES + 8 * chunk) as u64)?;
+                self.state().done[chunk] = done;
+                kept += end - missing.start;
+                if end == missing.end || end / HASH_STEP != missing.start / HASH_STEP {
+                    self.grown.notify_one();
                 }
             }
             (offset, bytes) = (end, rest);
         }
-        (taken, full)
+        Ok(kept)
     }
 
-    /// Waits for the disk, and for a hasher that is behind. A chunk's blocks must come in order.
-    pub(super) fn store(&self, mut block: Block) -> io::Result<()> {
-        let (offset, chunk) = (block.offset, length(block.offset / CHUNK_BYTES));
-        let count = block.end() - chunk as u64 * CHUNK_BYTES;
-        self.state().require_wanted()?;
-        self.data.write_all_at(block.sectors(), offset)?;
-        self.notes.write_all_at(&count.to_le_bytes(), (HEADER_BYTES + 8 * chunk) as u64)?;
-        let mut state = self.state();
-        state.stored[chunk] = count;
-        state.extend_unbroken();
-        state.kept.insert(offset, block);
-        self.stored.notify_one();
-        while self.pool.is_over_budget() && !state.kept.is_empty() && !state.abandoned {
-            if (1..CATCHING_UP).contains(&(state.unbroken - state.hashed)) {
-                state = self.hashed.wait(state).unwrap_or_else(PoisonError::into_inner);
-            } else {
-                state.kept.pop_last();
-            }
-        }
-        Ok(())
+    pub(super) fn sync(&self) -> io::Result<()> {
+        self.data.sync_data()
     }
 
-    /// Ends every wait.
+    /// Ends the hasher's wait.
     pub(super) fn abandon(&self) {
         self.state().abandoned = true;
-        self.stored.notify_one();
-        self.hashed.notify_all();
+        self.grown.notify_one();
     }
 
     /// Blocks until the whole file has arrived, been hashed and been synced.
     pub(super) fn hash_as_it_arrives(&self, file: &ModelFile) -> io::Result<Hashes> {
-        let mut hasher = Hasher::new(file);
+        let (mut hasher, mut flushed) = (Hasher::new(file), 0);
         while hasher.position < self.size {
-            hasher.update(self.await_block(hasher.position)?.bytes());
-            self.state().hashed = hasher.position;
-            self.hashed.notify_all();
+            let unbroken = self.await_more_than(hasher.position)?;
+            hasher.read_until(&self.data, unbroken.min(flushed + CHUNK_BYTES))?;
+            if hasher.position == flushed + CHUNK_BYTES {
+                flushed = hasher.position;
+                // This starts the disk on what is hashed, so that little is left for the final sync.
+                // It also frees what the disk has finished, so that those pages are used again.
+                let from = flushed.saturating_sub(WRITING_BYTES);
+                let _ = posix_fadvise(
+                    &self.data,
+                    from.cast_signed(),
+                    (flushed - from).cast_signed(),
+                    PosixFadviseAdvice::POSIX_FADV_DONTNEED,
+                );
+            }
         }
-        // The last write filled its sector.
-        self.data.set_len(self.size)?;
         self.data.sync_all()?;
         Ok(hasher.finish(&file.checksum))
     }
 
-    fn await_block(&self, offset: u64) -> io::Result<Block> {
-        let is_missing = |state: &mut State| state.unbroken <= offset && !state.abandoned;
-        let mut state = self
-            .stored
-            .wait_while(self.state(), is_missing)
-            .unwrap_or_else(PoisonError::into_inner);
-        state.require_wanted()?;
-        if let Some(block) = state.kept.remove(&offset) {
-            return Ok(block);
-        }
-        drop(state);
-        let (mut block, wanted) =
-            (self.pool.block_at(offset), length(BLOCK.min(self.size - offset)));
-        block.grow(wanted);
-        if self.data.read_at(block.sectors(), offset)? < wanted {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        Ok(block)
-    }
-}
-
-impl State {
-    fn extend_unbroken(&mut self) {
-        for (chunk, count) in
-            self.stored.iter().enumerate().skip(length(self.unbroken / CHUNK_BYTES))
-        {
-            self.unbroken = chunk as u64 * CHUNK_BYTES + count;
-            if *count < CHUNK_BYTES {
-                break;
+    fn await_more_than(&self, position: u64) -> io::Result<u64> {
+        let mut state = self.state();
+        loop {
+            while state.front + 1 < state.done.len()
+                && self.missing_in(&state, state.front).is_empty()
+            {
+                state.front += 1;
+            }
+            match self.missing_in(&state, state.front).start {
+                _ if state.abandoned => return Err(io::ErrorKind::Interrupted.into()),
+                unbroken if unbroken > position => return Ok(unbroken),
+                _ => state = self.grown.wait(state).unwrap_or_else(PoisonError::into_inner),
             }
         }
-    }
-
-    fn require_wanted(&self) -> io::Result<()> {
-        if self.abandoned { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
     }
 }

@@ -3,7 +3,6 @@
 use std::{
     cell::Cell,
     collections::{BTreeMap, HashMap},
-    sync::Arc,
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -77,7 +76,6 @@ impl Pull<'_> {
             commit: &pin.commit,
             connections: &connections,
             parallel: self.connections,
-            pool: Arc::default(),
             progress: self.progress,
         };
         let obtain = async |(id, file): (&String, &&ModelFile)| {
