@@ -20,7 +20,7 @@ pub(crate) struct Pass<'a> {
     pub(crate) checks: &'a [Check],
     /// Identifies the recipes and the override in force.
     pub(crate) rules: &'a str,
-    pub(crate) overridden: bool,
+
     /// Extra passes, such as after a label changes, prove nothing about time.
     pub(crate) scheduled: bool,
 }
@@ -42,7 +42,10 @@ impl Recovery {
         let mut recovery = state.take()?;
         recovery.good_checks += u32::from(pass.scheduled);
         let rules_changed = recovery.rules.as_ref().is_some_and(|rules| rules != pass.rules);
-        if recovery.good_checks >= needed || rules_changed || pass.overridden {
+        // Nothing blocks, so a cause that is still a problem has been overridden.
+        let is_waived =
+            pass.checks.iter().any(|check| check.name == recovery.cause && check.is_problem());
+        if recovery.good_checks >= needed || rules_changed || is_waived {
             return None;
         }
         let (expected, actual) = (
@@ -60,7 +63,7 @@ impl Recovery {
 
 #[cfg(test)]
 mod tests {
-    use lattice_common::verdict::Status;
+    use lattice_common::verdict::{Severity, Status};
 
     use super::*;
 
@@ -72,7 +75,7 @@ mod tests {
             let status = if "hr".contains(step) { Status::Fail } else { Status::Pass };
             let checks = [Check { name: name.into(), status, ..Check::default() }];
             let rules = if step == 'e' { "edited" } else { "first" };
-            let pass = Pass { checks: &checks, rules, overridden: false, scheduled: step != ',' };
+            let pass = Pass { checks: &checks, rules, scheduled: step != ',' };
             if Recovery::advance(&mut state, &pass, 3).is_some() { 'H' } else { '-' }
         };
         history.chars().map(step).collect()
@@ -83,6 +86,29 @@ mod tests {
         assert_eq!(held_back("..h...."), "---HH--");
         assert_eq!(held_back("r..r..."), "-HH-HH-");
         assert_eq!(held_back("h,,,,..."), "-HHHHHH-");
+    }
+
+    #[test]
+    fn an_override_ends_the_recovery_from_what_it_covers_and_from_nothing_else() {
+        let failing = |name: &str, severity| Check {
+            name: name.into(),
+            status: Status::Fail,
+            severity,
+            ..Check::default()
+        };
+        let is_held_with = |waived: &str| {
+            let mut state = None;
+            let mut step = |check| {
+                Recovery::advance(
+                    &mut state,
+                    &Pass { checks: &[check], rules: "", scheduled: true },
+                    3,
+                )
+            };
+            step(failing("health.throttling", Severity::Error));
+            step(failing(waived, Severity::Warning)).is_some()
+        };
+        assert!(is_held_with("GPU.smi.driver") && !is_held_with("health.throttling"));
     }
 
     #[test]

@@ -164,17 +164,15 @@ impl Rules {
         checks
     }
 
-    /// Turns what the override covers into warnings. Returns whether it covered anything.
-    pub(crate) fn waive(&self, checks: &mut [Check]) -> bool {
-        let Some(waiver) = &self.waiver else { return false };
-        let mut any = false;
+    /// Turns what the override covers into warnings.
+    pub(crate) fn waive(&self, checks: &mut [Check]) {
+        let Some(waiver) = &self.waiver else { return };
         for check in checks.iter_mut().filter(|check| check.blocks() && waiver.covers(check)) {
             let note = format!("overridden until {} {}", waiver.until, waiver.reason);
             check.message = format!("{}; {}", note.trim_end(), check.message)
                 .trim_end_matches([';', ' '])
                 .into();
-            (check.severity, check.fatal, any) = (Severity::Warning, false, true);
+            (check.severity, check.fatal) = (Severity::Warning, false);
         }
-        any
     }
 }

@@ -171,11 +171,11 @@ impl Validator {
 
         let mut checks = rules.judge(&observation.readings);
         checks.append(&mut health.checks);
-        let overridden = rules.waive(&mut checks);
+        rules.waive(&mut checks);
         let awaited = orders.and_then(Orders::awaited);
         // Checks made without the cluster's word say nothing about a recovery.
         if let Some(needed) = self.good_checks_needed.filter(|_| awaited.is_none()) {
-            let pass = Pass { checks: &checks, rules: &rules.identity(), overridden, scheduled };
+            let pass = Pass { checks: &checks, rules: &rules.identity(), scheduled };
             checks.extend(Recovery::advance(&mut self.memory.recovery, &pass, needed));
         }
         checks.extend(

@@ -85,14 +85,11 @@ async fn preview(file: &RecipeFile, target: &Target) -> anyhow::Result<bool> {
         Readings::default()
     };
     let mut report = drift::compare(&nodes, Some(&file.recipe), &cluster).report;
-    let on_demand = |name: &str| {
-        ["OS.sysctl.", "OS.kmod-param.", "SystemD."].iter().any(|prefix| name.starts_with(prefix))
-    };
-    if report
-        .findings
-        .iter()
-        .any(|finding| finding.check.status == Status::Unknown && on_demand(&finding.check.name))
-    {
+
+    if report.findings.iter().any(|finding| {
+        finding.check.status == Status::Unknown
+            && lattice_common::snapshot::section::is_on_demand(&finding.check.name)
+    }) {
         let note = "agents report only the sysctls and unit properties that a recipe names; apply this one with mode: audit to have them read";
         report.notes.push(note.to_owned());
     }

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, IsTerminal},
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::Arc,
 };
 
@@ -71,18 +71,34 @@ struct Probes {
     awaiting: watch::Receiver<Option<String>>,
 }
 
-/// Serves `/metrics`, `/healthz` and `/readyz` in the background. With no `address`, on all of them.
-pub async fn serve_probes(
-    address: Option<std::net::IpAddr>,
-    port: u16,
-    registry: Registry,
-    awaiting: &Awaiting,
-) -> io::Result<()> {
-    let candidates: Vec<SocketAddr> = match address {
-        Some(address) => vec![(address, port).into()],
-        None => vec![(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()],
-    };
-    let listener = TcpListener::bind(candidates.as_slice()).await?;
+#[derive(Debug, Clone, clap::Args)]
+pub struct Endpoint {
+    /// Serve /metrics, /healthz and /readyz while running; 0 picks a free port
+    #[arg(long, value_name = "PORT")]
+    metrics_port: Option<u16>,
+    /// The address to serve them on [default: all]
+    #[arg(long, value_name = "IP", requires = "metrics_port")]
+    metrics_address: Option<IpAddr>,
+}
+
+impl Endpoint {
+    /// Serves in the background, if a port was given.
+    pub async fn serve(&self, registry: Registry, awaiting: &Awaiting) -> io::Result<()> {
+        let Some(port) = self.metrics_port else { return Ok(()) };
+        let candidates: Vec<SocketAddr> = match self.metrics_address {
+            Some(address) => vec![(address, port).into()],
+            None => {
+                vec![(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()]
+            }
+        };
+        let listener = TcpListener::bind(candidates.as_slice()).await.map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot serve metrics on port {port}: {error}"))
+        })?;
+        serve_on(listener, registry, awaiting)
+    }
+}
+
+fn serve_on(listener: TcpListener, registry: Registry, awaiting: &Awaiting) -> io::Result<()> {
     let address = listener.local_addr()?;
     tracing::info!(%address, "serving metrics");
     let routes = Router::new()

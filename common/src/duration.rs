@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// The same grammar, for CRD schemas.
-pub const PATTERN: &str = r"^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,5}$";
+pub(crate) const PATTERN: &str = r"^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,5}$";
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("`{0}` is not a duration above zero, such as 30s, 10m, 6h30m or 2d")]

@@ -107,7 +107,7 @@ impl Sources {
     }
 
     async fn config_map(&self, namespace: &str, name: &str) -> Result<ConfigMap, ClusterError> {
-        Ok(Api::namespaced(self.0.client().await?, namespace).get(name).await?)
+        crate::cluster::call(Api::namespaced(self.0.client().await?, namespace).get(name)).await
     }
 }
 

@@ -135,6 +135,11 @@ impl Check {
         self.name.starts_with("health.")
     }
 
+    /// A health finding that blocks now, and is not the memory of one.
+    pub fn is_fault(&self) -> bool {
+        self.is_health() && self.blocks() && self.name != "health.recovery"
+    }
+
     /// What is wrong, in a clause.
     pub fn problem(&self) -> String {
         let Self { name, actual, expected, message, .. } = self;

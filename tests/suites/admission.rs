@@ -218,6 +218,23 @@ fn a_fault_an_eviction_and_a_lost_node_requeue_a_gang_without_spending_a_retry()
 }
 
 #[test]
+fn a_new_controller_keeps_to_the_policys_bind_timeout_from_its_first_pass() {
+    let mut lab = Lab::start();
+    lab.open_for_jobs();
+    lab.set_policy("{bindTimeout: 1h, queues: [{name: default, borrow: true}]}");
+    lab.stop_controllers();
+    let (controller, _fleet) = (lab.start_controller(""), lab.add_fleet(1));
+    let job = submit(&lab, "unbound", "gpu: {}");
+    lab.await_field("default/jobs/unbound", "/metadata/name", "unbound");
+    controller.terminate();
+    let long_ago = jiff::Timestamp::now() - std::time::Duration::from_mins(10);
+    let time = lattice_common::api::stored_time(long_ago);
+    lab.patch(&format!("{job}/status"), &json!({"status": {"admission": {"time": time}}}));
+    await_controller_passes(&lab.start_controller(""), 3);
+    assert_eq!(lab.get(&job)["status"]["reason"], "NativeAdmitted");
+}
+
+#[test]
 fn controllers_killed_between_their_writes_admit_nothing_twice_and_lose_no_job() {
     let lab = Lab::start();
     lab.open_for_jobs();

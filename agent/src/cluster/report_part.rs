@@ -45,9 +45,10 @@ pub(crate) async fn report_part<T, Shown: Serialize>(
             ))
             .await
             {
-                awaiting.send_replace(Some(format!(
-                    "this node's report, which node-validate creates: {error}"
-                )));
+                let why = Some(format!("this node's report, which node-validate creates: {error}"));
+                if awaiting.send_replace(why.clone()) != why {
+                    tracing::warn!(%error, "cannot report {field}; retrying");
+                }
                 drop(timeout(retry.wait(), identity.changed()).await);
                 continue;
             }

@@ -34,10 +34,10 @@ pub(crate) struct Options {
     #[arg(long, default_value = "/var/lib/kubelet", value_name = "DIR")]
     kubelet_dir: PathBuf,
     /// The model cache's folder
-    #[arg(long, default_value = "/var/lattice/models", value_name = "DIR")]
+    #[arg(long, default_value = lattice_common::api::names::DEFAULT_MODELS_DIR, value_name = "DIR")]
     models_dir: PathBuf,
     /// That of node-validate, for the gate's verdict
-    #[arg(long, default_value = "/var/lib/lattice", value_name = "DIR")]
+    #[arg(long, default_value = lattice_common::api::names::DEFAULT_STATE_DIR, value_name = "DIR")]
     state_dir: PathBuf,
     #[command(flatten)]
     host: HostOptions,

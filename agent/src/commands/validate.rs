@@ -1,6 +1,6 @@
 //! `node-validate`: its options, and the single run.
 
-use std::{net::IpAddr, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, bail};
 use lattice_common::{
@@ -41,12 +41,8 @@ pub(crate) struct Options {
     /// Keep running, and judge the node this often
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     interval: Option<Duration>,
-    /// Serve /metrics, /healthz and /readyz while running; 0 picks a free port
-    #[arg(long, value_name = "PORT")]
-    pub(super) metrics_port: Option<u16>,
-    /// The address to serve them on [default: all]
-    #[arg(long, value_name = "IP", requires = "metrics_port")]
-    pub(super) metrics_address: Option<IpAddr>,
+    #[command(flatten)]
+    pub(super) endpoint: lattice_common::daemon::Endpoint,
     /// The controller's namespace, which holds the Lease
     #[arg(long, short, default_value = names::DEFAULT_NAMESPACE, value_name = "NS")]
     namespace: String,

@@ -2,10 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::Context;
 use jiff::Timestamp;
 use lattice_common::{
-    daemon::{Awaiting, serve_probes, stop_signal},
+    daemon::{Awaiting, stop_signal},
     duration::between,
     output::Outcome,
     text::with_causes,
@@ -59,10 +58,7 @@ pub(super) async fn run(
     let node = link.as_ref().map(|link| link.node.clone()).or_else(host_name).unwrap_or_default();
     let (registry, awaiting) = (Registry::new(), Awaiting::new(Some("the first check".to_owned())));
     let metrics = Metrics::register(&registry, node)?;
-    if let Some(port) = options.metrics_port {
-        let serving = serve_probes(options.metrics_address, port, registry, &awaiting).await;
-        serving.with_context(|| format!("cannot serve metrics on port {port}"))?;
-    }
+    options.endpoint.serve(registry, &awaiting).await?;
     validator.recover_after(options.recovery_checks);
     let assessments = watch::Sender::default();
     let mut orders = None;

@@ -77,8 +77,8 @@ pub(crate) async fn run(options: &Options, target: &Target) -> anyhow::Result<()
     let mut choice = options
         .allow_unencrypted_traffic
         .or(document.has(PLAIN_TRAFFIC).then_some(*allows))
-        .or(survey.has_mesh.then_some(false))
-        .or(earlier);
+        .or(earlier)
+        .or(survey.has_mesh.then_some(false));
     if choice.is_none() && !options.dry_run {
         choice = prompt::confirm(
             "This cluster has no mesh. Let jobs and services run unencrypted? Otherwise they are held.",

@@ -127,8 +127,13 @@ impl Choices {
                     continue;
                 }
             };
+            let mut values = add_on.values(spec, self.prometheus.as_ref())?;
+            // Our default must not replace the address that an earlier install was given.
+            if self.prometheus.is_none() && survey.release(&pin.namespace, &name).is_some() {
+                values.as_object_mut().and_then(|values| values.remove("prometheus"));
+            }
             plan.releases.push(Release {
-                values: add_on.values(spec, self.prometheus.as_ref())?,
+                values,
                 arguments: self.values_of(&name),
                 namespace: pin.namespace.clone(),
                 needs_the_host: add_on.needs_the_host(),

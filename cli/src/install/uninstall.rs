@@ -104,11 +104,8 @@ pub(crate) async fn run(options: &Options, target: &Target) -> anyhow::Result<()
 }
 
 async fn require_no_driver_volumes(client: &Client) -> anyhow::Result<()> {
-    let (mut users, running) = (
-        Vec::new(),
-        ListParams::default()
-            .fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"),
-    );
+    let (mut users, running) =
+        (Vec::new(), ListParams::default().fields(crate::fleet::HOLDING_PODS));
     for_each_match(&Api::<Pod>::all(client.clone()), running, |pod| {
         let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
         if volumes.any(|volume| volume.csi.as_ref().is_some_and(|csi| csi.driver == DRIVER)) {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::quantity::Quantity;
 
-pub const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
+pub(crate) const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
 
 /// By name. Boxed, since a map sets aside room for eleven values, and most workloads have one.
 pub type Containers = BTreeMap<String, Box<ContainerSpec>>;

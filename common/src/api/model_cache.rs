@@ -27,7 +27,7 @@ impl Default for ModelCache {
     fn default() -> Self {
         Self {
             storage: None,
-            path: "/var/lattice/models".to_owned(),
+            path: super::names::DEFAULT_MODELS_DIR.to_owned(),
             max_concurrent_nodes: 4,
             models: Vec::new(),
         }

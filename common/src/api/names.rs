@@ -54,3 +54,7 @@ pub const STORAGE_FINALIZER: &str = "lattice.dev/unmount";
 pub const NODE_ANNOTATION: &str = "lattice.dev/node";
 /// On pods: the UID of their job or service.
 pub const WORKLOAD_ANNOTATION: &str = "lattice.dev/workload-uid";
+
+/// On each node.
+pub const DEFAULT_MODELS_DIR: &str = "/var/lattice/models";
+pub const DEFAULT_STATE_DIR: &str = "/var/lib/lattice";

@@ -99,7 +99,7 @@ pub struct RecipeContent {
 
 impl RecipeContent {
     #[must_use]
-    pub fn followed_by(mut self, constraints: &[ConstraintSpec]) -> Self {
+    pub(crate) fn followed_by(mut self, constraints: &[ConstraintSpec]) -> Self {
         self.constraints.extend_from_slice(constraints);
         self
     }
@@ -149,11 +149,8 @@ impl NodeRecipeSpec {
         self.selector()?;
         Recipe::new(&RecipeContent::default().followed_by(&self.constraints))?;
         let content = base.followed_by(&self.constraints);
-        if content.constraints.is_empty() {
-            return Err(FieldError::new(
-                "constraints",
-                "the recipe has no constraints, so every node would pass it",
-            ));
+        if content.constraints.iter().all(|constraint| constraint.phase.is_some()) {
+            return Err(FieldError::new("constraints", crate::recipe::NO_CONSTRAINTS));
         }
         let digest =
             Sha256::digest(serde_json::json!([self.mode, self.node_selector, content]).to_string());

@@ -15,7 +15,7 @@ pub use decode::Strictness;
 pub(crate) use tree::Node;
 
 /// No real recipe, snapshot or manifest comes near this size.
-pub const MAX_BYTES: usize = 16 << 20;
+pub(crate) const MAX_BYTES: usize = 16 << 20;
 
 /// What is wrong with a file, and where.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

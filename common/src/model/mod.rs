@@ -47,6 +47,14 @@ impl Access {
     /// A Secret's keys go before the environment's.
     #[must_use]
     pub fn with_secret(mut self, secret: &k8s_openapi::api::core::v1::Secret) -> Self {
+        let has = |start: &str| secret.data.iter().flatten().any(|(key, _)| key.starts_with(start));
+        // These would outrank or spoil what the Secret gives.
+        if has("accessKeyId") || has("AWS_ACCESS_KEY_ID") {
+            self.0.remove("AWS_SESSION_TOKEN");
+        }
+        if has("AWS_ENDPOINT") {
+            self.0.retain(|name, _| !name.starts_with("AWS_ENDPOINT"));
+        }
         for (key, value) in secret.data.iter().flatten() {
             let name = match key.as_str() {
                 "token" => "HF_TOKEN",
@@ -118,6 +126,10 @@ pub struct Pin {
 }
 
 impl Pin {
+    /// Whether this is what was `wanted`, at whatever commit.
+    pub fn answers(&self, wanted: &Self) -> bool {
+        *self == Self { commit: self.commit.clone(), ..wanted.clone() }
+    }
     /// Names this commit and selection of this model, and no other.
     pub fn version(&self) -> String {
         // Spelt out, since caches on disk are named by it.

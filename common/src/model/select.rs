@@ -107,7 +107,9 @@ fn one_format(files: &[&ModelFile]) -> HashSet<String> {
         ["model.safetensors.index.json", "model.safetensors"].contains(&file.path.as_str())
     });
     let mut groups: HashMap<_, BTreeMap<usize, Vec<&ModelFile>>> = HashMap::new();
-    for (file, rank) in files.iter().filter_map(|file| Some((*file, format(&file.path)?))) {
+    // An index whose shards are excluded is no format.
+    let weights = files.iter().filter(|file| !file.path.ends_with(".index.json"));
+    for (file, rank) in weights.filter_map(|file| Some((*file, format(&file.path)?))) {
         groups.entry(group(&file.path)).or_default().entry(rank).or_default().push(file);
     }
     let is_wanted = |file: &&&ModelFile| match (
@@ -151,6 +153,7 @@ mod tests {
             "config.json m-1.safetensors model.safetensors.index.json"
         );
         assert_eq!(kept(many, &[], &["*.safetensors*"]), "config.json p.bin p.bin.index.json");
+        assert!(kept(many, &[], &["*.safetensors"]).contains("p.bin p.bin.index.json"));
         assert_eq!(
             kept(many, &["original/", "config.json"], &["*.pth"]),
             "config.json original/p.json"

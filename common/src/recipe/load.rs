@@ -73,7 +73,8 @@ fn wrong_kind(document: &Document) -> String {
     }
 }
 
-const NO_CONSTRAINTS: &str = "the recipe has no constraints, so every node would pass it";
+pub(crate) const NO_CONSTRAINTS: &str =
+    "the recipe has no constraints, so every node would pass it";
 
 fn node_recipe(document: &Document) -> Result<RecipeFile, DocumentError> {
     document.require_resource_fields()?;
@@ -82,7 +83,7 @@ fn node_recipe(document: &Document) -> Result<RecipeFile, DocumentError> {
     if let Some(Err(error)) = spec.from.as_deref().map(str::parse::<Source>) {
         return Err(document.error("spec.from", error));
     }
-    if spec.from.is_none() && spec.constraints.is_empty() {
+    if spec.from.is_none() && spec.constraints.iter().all(|constraint| constraint.phase.is_some()) {
         return Err(document.error("spec.constraints", NO_CONSTRAINTS));
     }
     let content = RecipeContent::default().followed_by(&spec.constraints);

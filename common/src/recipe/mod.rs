@@ -13,6 +13,7 @@ mod version;
 
 pub use expression::{Expression, ExpressionError, NotAVersion};
 pub use judge::Evidence;
+pub(crate) use load::NO_CONSTRAINTS;
 pub use load::RecipeFile;
 pub use name::{NameError, ReadingName};
 

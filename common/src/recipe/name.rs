@@ -79,14 +79,14 @@ impl FromStr for Selector {
 
 impl ReadingName {
     /// Facts that are gathered once for the cluster, and that no node reads.
-    pub fn is_cluster_wide(&self) -> bool {
+    pub(crate) fn is_cluster_wide(&self) -> bool {
         let of_cluster =
             self.section.starts_with("K8s.") || self.section.starts_with("NodeTopology.");
         of_cluster && self.section != section::K8S_SERVER && self.section != section::K8S_NODE
     }
 
     /// Whether the reading can differ between two nodes of one cluster.
-    pub fn describes_the_node(&self) -> bool {
+    pub(crate) fn describes_the_node(&self) -> bool {
         !self.is_cluster_wide() && self.section != section::K8S_SERVER
     }
 }

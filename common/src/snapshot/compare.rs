@@ -79,7 +79,7 @@ pub(super) fn flatten(readings: &Readings) -> BTreeMap<String, &str> {
 }
 
 /// Whether a reading changes with no change of configuration.
-pub fn is_volatile(path: &str) -> bool {
+fn is_volatile(path: &str) -> bool {
     const SYSCTLS: [&str; 14] = [
         "kernel/random/uuid",
         "kernel/random/boot_id",

@@ -55,7 +55,7 @@ impl Snapshot {
                 readings
                     .sections
                     .entry(format!("{kind}.{subtype}"))
-                    .or_insert(Section { data, items });
+                    .or_insert(Section { data, items }.into());
             }
         }
         // Metadata is never judged, so a layout that we do not know is no reason to refuse.

@@ -3,6 +3,7 @@
 mod compare;
 mod format;
 pub mod kubernetes;
+mod pool;
 pub mod secrets;
 
 use std::collections::BTreeMap;
@@ -10,10 +11,15 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use compare::{Change, ChangeKind, Comparison, compare, differs_between_nodes, is_volatile};
+pub use compare::{Change, ChangeKind, Comparison, compare, differs_between_nodes};
+pub use pool::SectionPool;
 
 /// The sections, `Type.subtype`, that we read or treat specially.
 pub mod section {
+    /// Whether agents report a section, or a reading in it, only when a recipe asks for it.
+    pub fn is_on_demand(name: &str) -> bool {
+        [OS_SYSCTL, OS_KMOD_PARAM, "SystemD."].iter().any(|start| name.starts_with(start))
+    }
     pub const OS_GRUB: &str = "OS.grub";
     pub const OS_KMOD: &str = "OS.kmod";
     pub const OS_KMOD_PARAM: &str = "OS.kmod-param";
@@ -45,13 +51,14 @@ pub struct Snapshot {
 #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 pub struct Readings {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    sections: BTreeMap<String, Section>,
+    #[schemars(with = "BTreeMap<String, Section>")]
+    sections: BTreeMap<String, pool::Shared>,
     /// Why a section, or a whole type, could not be read.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     gaps: Values,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Hash)]
 pub struct Section {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub data: Values,
@@ -60,7 +67,7 @@ pub struct Section {
     pub items: Vec<Item>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Hash)]
 pub struct Item {
     /// Which one it is.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -75,15 +82,15 @@ impl Readings {
     }
 
     pub fn section(&self, name: &str) -> Option<&Section> {
-        self.sections.get(name)
+        Some(&self.sections.get(name)?.0)
     }
 
     pub fn sections(&self) -> impl Iterator<Item = (&str, &Section)> {
-        self.sections.iter().map(|(name, section)| (name.as_str(), section))
+        self.sections.iter().map(|(name, section)| (name.as_str(), &*section.0))
     }
 
     pub fn insert(&mut self, name: &str, section: impl Into<Section>) {
-        self.sections.insert(name.to_owned(), section.into());
+        self.sections.insert(name.to_owned(), section.into().into());
     }
 
     /// Records why `name`, a section or a type, is missing or incomplete.

@@ -1,4 +1,4 @@
-//! What is wrong with a spec, whatever the cluster. The CRDs' rules refuse most of it earlier.
+//! What is wrong with a spec. The CRDs' rules refuse most of it earlier.
 
 use std::net::IpAddr;
 
@@ -42,7 +42,7 @@ pub(super) fn positive(quantity: &Quantity, path: &str) -> Result<i64, FieldErro
     require(amount > 0, path, "must be above zero").map(|()| amount)
 }
 
-pub(super) fn is_dns_label(name: &str) -> bool {
+fn is_dns_label(name: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     (1..=63).contains(&name.len())
         && name.bytes().all(allowed)

@@ -259,15 +259,24 @@ fn expand_for_torchrun(container: &mut Value) {
     }
     for field in ["command", "args"] {
         for word in container[field].as_array_mut().into_iter().flatten() {
-            let mut text = word.as_str().unwrap_or_default().to_owned();
-            for name in ["WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "RANK"] {
-                text = text
-                    .replace(&format!("${{{name}}}"), &format!("$({name})"))
-                    .replace(&format!("${name}"), &format!("$({name})"));
-            }
-            *word = text.into();
+            *word = with_references(word.as_str().unwrap_or_default()).into();
         }
     }
+}
+
+fn with_references(word: &str) -> String {
+    let mut parts = word.split('$');
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |text, part| {
+        let is_past_name = |letter: char| !letter.is_ascii_alphanumeric() && letter != '_';
+        let braced = part.strip_prefix('{').and_then(|inner| inner.split_once('}'));
+        match braced.unwrap_or(part.split_at(part.find(is_past_name).unwrap_or(part.len()))) {
+            (name @ ("WORLD_SIZE" | "MASTER_ADDR" | "MASTER_PORT" | "RANK"), rest) => {
+                format!("{text}$({name}){rest}")
+            }
+            _ => format!("{text}${part}"),
+        }
+    })
 }
 
 /// Everything that a first attempt creates, before admission has chosen its nodes.
@@ -282,4 +291,15 @@ pub fn render(
         attempt(job, platform, gpu.as_ref(), &Placement::Compliant, 1),
     ]
     .concat())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_whole_names_of_rank_variables_become_references() {
+        assert_eq!(
+            super::with_references("$MASTER_ADDR:${MASTER_PORT}0 $RANK_FILE $(RANK) $RANK $"),
+            "$(MASTER_ADDR):$(MASTER_PORT)0 $RANK_FILE $(RANK) $(RANK) $"
+        );
+    }
 }

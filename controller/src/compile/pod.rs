@@ -294,7 +294,7 @@ pub fn unprivileged() -> Value {
 fn gate(settings: &Gate, platform: &Platform) -> (Value, Value) {
     let folder = format!(
         "{}/gate",
-        settings.state_dir.as_deref().unwrap_or("/var/lib/lattice").trim_end_matches('/')
+        settings.state_dir.as_deref().unwrap_or(names::DEFAULT_STATE_DIR).trim_end_matches('/')
     );
     let container = json!({
         "name": GATE_CONTAINER,

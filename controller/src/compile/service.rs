@@ -202,7 +202,7 @@ pub fn render(
         json!({
             // Left to the autoscaler, where there is one.
             "replicas": metrics.is_empty().then_some(spec.replicas.min),
-            "strategy": strategy(&workload, platform, spec.replicas.min),
+            "strategy": strategy(&workload, platform, spec.replicas.min..=spec.replicas.max.unwrap_or(spec.replicas.min)),
         "progressDeadlineSeconds": startup.as_secs().min(1 << 30) + 600,
             "selector": {"matchLabels": selector},
             "template": template,
@@ -233,13 +233,21 @@ pub fn render(
 }
 
 /// `None` leaves it to Kubernetes, which starts new replicas before it stops old ones.
-fn strategy(workload: &Workload<'_>, platform: &Platform, replicas: u32) -> Option<Value> {
+fn strategy(
+    workload: &Workload<'_>,
+    platform: &Platform,
+    replicas: std::ops::RangeInclusive<u32>,
+) -> Option<Value> {
     if platform.attached(workload).into_iter().flatten().any(|attached| attached.is_exclusive) {
         return Some(json!({"type": "Recreate"}));
     }
     // It rounds a quarter down to none, and then waits for ever on a full pool.
-    (workload.gpu.is_some() && (2..4).contains(&replicas))
-        .then(|| json!({"rollingUpdate": {"maxUnavailable": 1}}))
+    let unavailable = match replicas.into_inner() {
+        (..=1, 2..) => json!("50%"),
+        (2 | 3, _) => json!(1),
+        _ => return None,
+    };
+    workload.gpu.map(|_| json!({"rollingUpdate": {"maxUnavailable": unavailable}}))
 }
 
 /// Returns the name of the container port to scrape.

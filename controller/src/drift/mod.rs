@@ -104,10 +104,7 @@ fn node_checks(member: &Member<'_>, standing: &Standing, recipe: Option<&Recipe>
     };
     let Some(recipe) = recipe else { return report.checks.clone() };
     // A node with a dead GPU matches no recipe.
-    let faults = report
-        .checks
-        .iter()
-        .filter(|check| check.is_health() && check.blocks() && check.name != "health.recovery");
+    let faults = report.checks.iter().filter(|check| check.is_fault());
     recipe.judge(Evidence::of_node(&report.readings)).into_iter().chain(faults.cloned()).collect()
 }
 

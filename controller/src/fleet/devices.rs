@@ -44,7 +44,7 @@ pub fn advertises_gpus(node: &Node) -> bool {
         || node.labels().contains_key(PRODUCT_LABEL)
 }
 
-pub fn is_gpu_resource(name: &str) -> bool {
+fn is_gpu_resource(name: &str) -> bool {
     name == WHOLE
         || name == SHARED
         || name == VGPU_NUMBER
@@ -55,7 +55,7 @@ pub fn is_gpu_resource(name: &str) -> bool {
 /// The thousandths of a card in a MIG profile such as `3g.40gb`.
 pub fn mig_milli(profile: &str) -> i64 {
     let slices: i64 = profile.split('g').next().and_then(|slices| slices.parse().ok()).unwrap_or(1);
-    let of_an_a30 = ["1g.6gb", "2g.12gb", "4g.24gb"].contains(&profile);
+    let of_an_a30 = ["1g.6gb", "2g.12gb", "4g.24gb"].iter().any(|plain| profile.starts_with(plain));
     slices * 1000 / if of_an_a30 { 4 } else { 7 }
 }
 

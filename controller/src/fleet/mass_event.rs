@@ -39,10 +39,7 @@ fn trouble_began(member: &Member<'_>, now: Timestamp) -> Option<Timestamp> {
         None => Some(Timestamp::UNIX_EPOCH),
     };
     let report = member.report?;
-    let faulted = report
-        .checks
-        .iter()
-        .any(|check| check.is_health() && check.blocks() && check.name != "health.recovery");
+    let faulted = report.checks.iter().any(lattice_common::verdict::Check::is_fault);
     silent
         .or(report.since.as_ref().filter(|_| faulted).map(|since| since.0))
         .or_else(|| member.not_ready_since())

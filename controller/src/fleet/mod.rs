@@ -55,7 +55,7 @@ impl From<&Lease> for Heartbeat {
 }
 
 impl Heartbeat {
-    pub fn is_fresh(&self, now: Timestamp) -> bool {
+    fn is_fresh(&self, now: Timestamp) -> bool {
         between(self.renewed, now) < self.duration
     }
 

@@ -315,6 +315,9 @@ spec:
   selector:
     matchLabels:
       lattice.dev/service: judge
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 50%
   template:
     metadata:
       annotations:

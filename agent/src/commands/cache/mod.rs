@@ -1,28 +1,27 @@
 //! `cache`: by hand, and as the DaemonSet's loop.
 
+mod pull;
+mod run;
 mod wanted;
 
-use std::{collections::BTreeSet, net::IpAddr, path::PathBuf, time::Duration};
-use wanted::Wanted;
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
-use anyhow::{Context, ensure};
-use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use anyhow::ensure;
+use indicatif::HumanBytes;
 use lattice_common::{
     api::names,
-    cluster::Connection,
-    daemon::{Awaiting, serve_probes, stop_signal},
     duration,
-    model::{Access, ErrorKind, ModelError, Origin, Pin, http::Patience, is_hex},
+    model::http::Patience,
     output::{self, Format, Outcome, Table},
     text::{counted, listed},
 };
+use run::Run;
 use serde_json::json;
+use wanted::Wanted;
 
 use crate::cache::{
-    follow::Follower,
-    pull::{Progress, Pull},
     scrub,
-    space::{Floor, Limits},
+    space::Floor,
     store::{Manifest, Store},
 };
 
@@ -31,7 +30,7 @@ pub(crate) struct Options {
     #[command(subcommand)]
     command: Command,
     /// The cache's folder
-    #[arg(long, global = true, default_value = "/var/lattice/models", value_name = "DIR")]
+    #[arg(long, global = true, default_value = names::DEFAULT_MODELS_DIR, value_name = "DIR")]
     dir: PathBuf,
     #[arg(long, short, global = true, default_value = "table", value_name = "FORMAT")]
     output: Format,
@@ -67,29 +66,6 @@ enum Command {
     Run(Run),
 }
 
-#[derive(Debug, clap::Args)]
-struct Run {
-    #[arg(long, value_name = "NAME")]
-    node_name: String,
-    /// The controller's namespace
-    #[arg(long, short, default_value = names::DEFAULT_NAMESPACE, value_name = "NS")]
-    namespace: String,
-    /// What --dir is on the host, so that a LatticeCluster with another path is reported
-    #[arg(long, value_name = "DIR")]
-    host_path: Option<PathBuf>,
-    /// The rest between two slow readings of every file
-    #[arg(long, default_value = "6h", value_name = "DURATION", value_parser = duration::parse)]
-    scrub_interval: Duration,
-    /// Serve /healthz and /readyz; 0 picks a free port
-    #[arg(long, value_name = "PORT")]
-    metrics_port: Option<u16>,
-    /// The address to serve them on [default: all]
-    #[arg(long, value_name = "IP", requires = "metrics_port")]
-    metrics_address: Option<IpAddr>,
-    #[command(flatten)]
-    connection: Connection,
-}
-
 pub(crate) async fn run(options: Options) -> anyhow::Result<Outcome> {
     match &options.command {
         Command::Pull(wanted) => options.pull(wanted).await?,
@@ -106,102 +82,6 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<Outcome> {
 impl Options {
     fn patience(&self) -> Patience {
         Patience { stall: self.stall_timeout, ..Patience::default() }
-    }
-
-    /// A commit needs no network. A branch falls back to the commit that it last named.
-    async fn commit(&self, store: &Store, pin: &Pin) -> Result<String, ModelError> {
-        if is_hex(&pin.revision, 40) {
-            return Ok(pin.revision.clone());
-        }
-        let is_same = |manifest: &Manifest| {
-            manifest.pin == Pin { commit: manifest.pin.commit.clone(), ..pin.clone() }
-                && store.is_whole(manifest)
-        };
-        let cached = store.manifests().into_iter().map(|(_, manifest)| manifest).rfind(is_same);
-        let patience = if cached.is_some() {
-            Patience { tries: 1, ..self.patience() }
-        } else {
-            self.patience()
-        };
-        match (
-            Origin::open(&pin.address, &Access::from_environment(), patience)?
-                .resolve(&pin.revision)
-                .await,
-            cached,
-        ) {
-            (Err(error), Some(cached)) if error.kind == ErrorKind::Unreachable => {
-                tracing::warn!(%error, "using the cached commit");
-                Ok(cached.pin.commit)
-            }
-            (resolved, _) => resolved,
-        }
-    }
-
-    async fn fetch(
-        &self,
-        store: &Store,
-        pin: &Pin,
-        budget: Option<u64>,
-        publish: bool,
-    ) -> Result<Manifest, ModelError> {
-        let (origin, progress) = (
-            Origin::open(&pin.address, &Access::from_environment(), self.patience())?,
-            Progress::default(),
-        );
-        let limits =
-            Limits { budget, floor: self.min_free, protected: budget.map(|_| BTreeSet::new()) };
-        let pull = Pull {
-            store,
-            origin: &origin,
-            limits: &limits,
-            connections: self.connections.into(),
-            progress: &progress,
-        };
-        let style = ProgressStyle::with_template(
-            "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}",
-        );
-        let bar = ProgressBar::new(0)
-            .with_message(pin.name.clone())
-            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-        let draw = async {
-            loop {
-                bar.set_length(progress.total.get());
-                bar.set_position(progress.done.get());
-                tokio::time::sleep(Duration::from_millis(200)).await;
-            }
-        };
-        let lock = store.lock().await?;
-        let manifest = tokio::select! {
-            fetched = pull.fetch(pin, &lock) => fetched?,
-            never = draw => never,
-        };
-        if publish { store.publish(pin, &lock).map(|()| manifest) } else { Ok(manifest) }
-    }
-
-    async fn pull(&self, wanted: &Wanted) -> anyhow::Result<()> {
-        let (mut pin, failed) = (wanted.pin()?, || format!("cannot pull {}", wanted.source));
-        let store = Store::create(&self.dir)?;
-        pin.commit = self.commit(&store, &pin).await.with_context(failed)?;
-        let manifest = match store
-            .manifest(&pin)
-            .filter(|known| store.is_whole(known) && store.is_published(&pin))
-        {
-            Some(known) => known,
-            None => self.fetch(&store, &pin, wanted.storage, true).await.with_context(failed)?,
-        };
-        store.mark_used(&pin);
-        let (path, size) = (store.published_path(&pin.name), HumanBytes(manifest.bytes()));
-        let mut lines = vec![format!(
-            "{} is at {}: commit {}, {}, {size}",
-            pin.name,
-            path.display(),
-            pin.commit,
-            counted(manifest.files.len(), "file")
-        )];
-        lines.extend((!manifest.left_out.is_empty()).then(|| {
-            format!("Skipped (--include chooses others): {}", listed(&manifest.left_out, 12))
-        }));
-        Ok(self.output.print_with(&describe(&store, &manifest), || lines.join("\n"))?)
     }
 
     fn list(&self) -> anyhow::Result<()> {
@@ -284,40 +164,19 @@ impl Options {
             .filter(|(_, manifest)| manifest.pin.name == name)
             .collect();
         ensure!(!versions.is_empty(), "{name} is not in the cache");
-        ensure!(
-            versions.iter().all(|(_, manifest)| !store.is_held(&manifest.pin)),
-            "{name} is listed in the LatticeCluster, or a pod has it mounted"
-        );
+        let require_unused = || {
+            let is_held = versions.iter().any(|(_, manifest)| store.is_held(&manifest.pin));
+            ensure!(!is_held, "{name} is listed in the LatticeCluster, or a pod has it mounted");
+            Ok(())
+        };
+        require_unused()?;
+        // The wait can be as long as a download.
         let lock = store.lock().await?;
+        require_unused()?;
         versions
             .iter()
             .try_for_each(|(_, manifest)| store.remove(manifest, &BTreeSet::new(), &lock))?;
         Ok(output::print(&format!("Removed {} of {name}.", counted(versions.len(), "version")))?)
-    }
-
-    async fn follow(&self, run: &Run) -> anyhow::Result<()> {
-        let (stop, awaiting) =
-            (stop_signal()?, Awaiting::new(Some("the controller's list of models".to_owned())));
-        let follower = Follower {
-            client: run.connection.client().await?,
-            node: run.node_name.clone(),
-            namespace: run.namespace.clone(),
-            store: Store::create(&self.dir)?,
-            host_path: run.host_path.clone(),
-            floor: self.min_free,
-            connections: self.connections.into(),
-            patience: self.patience(),
-            scrub_interval: run.scrub_interval,
-        };
-        if let Some(port) = run.metrics_port {
-            serve_probes(run.metrics_address, port, prometheus::Registry::new(), &awaiting)
-                .await
-                .with_context(|| format!("cannot serve on port {port}"))?;
-        }
-        tokio::select! {
-            () = stop => Ok(()),
-            () = follower.run(&awaiting) => Ok(()),
-        }
     }
 }
 

@@ -102,18 +102,12 @@ impl Drift {
         for watch in &watches {
             let mut status = watch.status.clone().unwrap_or_default();
             let outcome = target(context, watch, recipes).map(|(target, schedule)| {
-                // Agents always report the rest.
-                let on_demand = |name: &str| {
-                    name == section::OS_SYSCTL
-                        || name == section::OS_KMOD_PARAM
-                        || name.starts_with("SystemD.")
-                };
                 wanted.extend(
                     target
                         .recipe
                         .iter()
                         .flat_map(Recipe::readings)
-                        .filter(|(_, name)| on_demand(&name.section))
+                        .filter(|(_, name)| section::is_on_demand(&name.section))
                         .map(|(text, _)| text.to_owned()),
                 );
                 self.run(
@@ -169,10 +163,10 @@ impl Drift {
         if !is_ready && self.reading.is_empty() {
             let (client, nodes) = (context.client.clone(), context.world.nodes.all());
             self.reading.spawn_local(async move {
-                (
-                    Timestamp::now(),
-                    kubernetes::cluster_wide(&client, nodes.iter().map(|node| &**node)).await,
-                )
+                let read =
+                    kubernetes::cluster_wide(&client, nodes.iter().map(|node| &**node)).await;
+                // Dated by its end, or a slow reading would never count as recent.
+                (Timestamp::now(), read)
             });
         }
         let is_unchanged = !is_new

@@ -20,14 +20,13 @@ mod storage;
 mod term;
 mod world;
 
-use std::{net::IpAddr, process::ExitCode, time::Duration};
+use std::{process::ExitCode, time::Duration};
 
-use anyhow::Context as _;
 use clap::Parser;
 use lattice_common::{
     api::names,
     cluster::Connection,
-    daemon::{Awaiting, Logging, serve_probes, stop_signal},
+    daemon::{Awaiting, Endpoint, Logging, stop_signal},
     duration,
     output::{Outcome, exit_code},
 };
@@ -58,12 +57,8 @@ struct Options {
     /// Who decides when a GPU job starts
     #[arg(long, default_value = "native", value_name = "MODE")]
     admission: AdmissionMode,
-    /// Serve /metrics, /healthz and /readyz; 0 picks a free port
-    #[arg(long, value_name = "PORT")]
-    metrics_port: Option<u16>,
-    /// The address to serve them on [default: all]
-    #[arg(long, value_name = "IP", requires = "metrics_port")]
-    metrics_address: Option<IpAddr>,
+    #[command(flatten)]
+    endpoint: Endpoint,
     /// The Node label that holds the verdict
     #[arg(long, default_value = names::COMPLIANT_LABEL, value_name = "KEY")]
     label_key: String,
@@ -99,10 +94,7 @@ async fn run(options: Options) -> anyhow::Result<Outcome> {
     let (registry, awaiting) =
         (prometheus::Registry::new(), Awaiting::new(Some("the API server".to_owned())));
     let metrics = Metrics::register(&registry)?;
-    if let Some(port) = options.metrics_port {
-        let serving = serve_probes(options.metrics_address, port, registry, &awaiting).await;
-        serving.with_context(|| format!("cannot serve metrics on port {port}"))?;
-    }
+    options.endpoint.serve(registry, &awaiting).await?;
     let mut election = Election::new(&client, &options.namespace, options.leader_timeout);
     let lead_whenever_possible = async {
         loop {

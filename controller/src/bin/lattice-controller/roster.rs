@@ -11,7 +11,7 @@ use lattice_controller::lifecycle;
 
 use crate::{
     context::Context,
-    jobs::Prepared,
+    jobs::{Prepared, runner_kind},
     world::{Key, facts::JobEntry},
 };
 
@@ -55,6 +55,13 @@ impl Roster {
                 self.add(key, entry, listed);
             }
         }
+        let has_stopped = |entry: &JobEntry| {
+            let jobs = context.world.children(runner_kind(&entry.job));
+            jobs.is_synced() && jobs.get(entry.namespace(), entry.name()).is_none()
+        };
+        self.started.retain(|_, Listed { entry, .. }| {
+            entry.job.admission().is_some() || !has_stopped(entry)
+        });
         for phase in [Pending, Queued, Running, Preempted, Succeeded, Failed] {
             let count = self.counts.get(&phase).copied().unwrap_or(0);
             context.metrics.jobs.with_label_values(&[phase.to_string()]).set(sample(count));

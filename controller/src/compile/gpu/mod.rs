@@ -1,15 +1,16 @@
 //! A request for GPUs, turned into what this cluster's device plugin or DRA driver understands.
 
+mod mig;
 mod models;
+mod request;
 
-use k8s_openapi::api::core::v1::NodeSelectorRequirement;
 use lattice_common::{
     api::{GpuSpec, Isolation, SharingMode},
     document::FieldError,
-    text::listed,
 };
 use models::Model;
 pub(super) use models::split_products as split_product_labels;
+pub use request::{GpuRequest, Grant, requirement};
 
 use super::{
     Platform,
@@ -18,54 +19,6 @@ use super::{
 use crate::fleet::devices::{self, mig_milli};
 
 const DEFAULT_CARD_MIB: i64 = 80 << 10;
-
-pub fn requirement(
-    key: &str,
-    operator: &str,
-    values: impl IntoIterator<Item = String>,
-) -> NodeSelectorRequirement {
-    let values: Vec<_> = values.into_iter().collect();
-    NodeSelectorRequirement {
-        key: key.to_owned(),
-        operator: operator.to_owned(),
-        values: (!values.is_empty()).then_some(values),
-    }
-}
-
-/// How each pod gets its GPUs.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Grant {
-    Whole,
-    /// On each card: memory in the plugin's units (absent: all), and percent of compute.
-    Hami {
-        memory: Option<i64>,
-        cores: Option<i64>,
-    },
-    Mig {
-        profile: String,
-    },
-    Mps {
-        resource: &'static str,
-        threads: Option<i64>,
-        memory_mib: Option<i64>,
-        most_replicas: Option<i64>,
-    },
-    Dra {
-        profile: Option<String>,
-    },
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct GpuRequest {
-    pub grant: Grant,
-    pub count: i64,
-    /// What one pod counts for in a queue.
-    pub milli: i64,
-    /// Values of the product label. Empty: any.
-    pub products: Vec<String>,
-    /// For a whole GPU: the least memory that it must have.
-    pub least_memory_mib: Option<i64>,
-}
 
 /// The part of a card that is asked for.
 struct Part {
@@ -118,7 +71,7 @@ fn resolve_fields(spec: &GpuSpec, platform: &Platform) -> Result<GpuRequest, Fie
         Isolation::Hami => hami(&part, platform)?,
         Isolation::Mps => mps(&part, count, platform)?,
         Isolation::Mig => {
-            let profile = mig_profile(spec, &part, model.as_ref(), platform)?;
+            let profile = mig::profile(spec, &part, model.as_ref(), platform)?;
             let milli = mig_milli(&profile);
             (
                 if mode == SharingMode::Dra {
@@ -315,116 +268,4 @@ fn mps(part: &Part, count: i64, platform: &Platform) -> Result<(Grant, i64), Fie
         most_replicas: wanted.map(|milli| 1010 / milli),
     };
     Ok((grant, replicas.map(|replicas| 1000 / replicas).or(wanted).unwrap_or(1000)))
-}
-
-fn mig_profile(
-    spec: &GpuSpec,
-    part: &Part,
-    model: Option<&Model>,
-    platform: &Platform,
-) -> Result<String, FieldError> {
-    let products = model.map_or(&[][..], |model| &model.products);
-    let of_model = |profile: &str| {
-        products.is_empty()
-            || products.iter().any(|product| product.mig_profiles.contains(&profile))
-    };
-    require(
-        products.first().is_none_or(|product| !product.mig_profiles.is_empty()),
-        "model",
-        "this GPU has no MIG",
-    )?;
-    let suffices = |profile: &str| {
-        models::mig_size(profile).is_some_and(|(_, mib)| mib >= part.memory_mib.unwrap_or(0))
-            && mig_milli(profile) + 1
-                >= part.share.max(part.compute.map(|percent| percent * 10)).unwrap_or(0)
-    };
-    if let Some(profile) = &spec.mig_profile {
-        let plain = profile.split_inclusive("gb").next().unwrap_or_default();
-        require(
-            models::mig_size(plain).is_some(),
-            "migProfile",
-            "is not a MIG profile such as 1g.10gb",
-        )?;
-        require(of_model(plain), "migProfile", "is not a profile of this GPU model")?;
-        return require(
-            suffices(plain),
-            "migProfile",
-            "is smaller than the memory or share asked for",
-        )
-        .map(|()| profile.clone());
-    }
-    require(
-        part.milli().is_some(),
-        "migProfile",
-        "MIG needs a migProfile, or memory or share to choose one by",
-    )?;
-    let mut candidates: Vec<&str> =
-        platform.backends.mig_profiles.iter().map(String::as_str).filter(|p| of_model(p)).collect();
-    if candidates.is_empty() {
-        candidates.extend(products.first().map_or(models::OF_80GB, |product| product.mig_profiles));
-    }
-    let size = |profile: &&&str| models::mig_size(profile).map(|(slices, mib)| (mib, slices));
-    let smallest = candidates.iter().filter(|profile| suffices(profile)).min_by_key(size);
-    let message = || {
-        format!(
-            "no MIG profile is large enough among {}; set isolation: full for a whole GPU",
-            listed(&candidates, 12)
-        )
-    };
-    smallest.map(|profile| (*profile).to_owned()).ok_or_else(|| {
-        FieldError::new(if spec.memory.is_some() { "memory" } else { "share" }, message())
-    })
-}
-
-impl GpuRequest {
-    /// The name that its devices are counted under.
-    pub fn resource(&self) -> String {
-        match &self.grant {
-            Grant::Whole => devices::WHOLE.to_owned(),
-            Grant::Hami { .. } => devices::VGPU_NUMBER.to_owned(),
-            Grant::Mig { profile } => {
-                format!("{}{}", devices::MIG_PREFIX, profile.replace('+', "."))
-            }
-            Grant::Mps { resource, .. } => (*resource).to_owned(),
-            Grant::Dra { profile: Some(profile) } => {
-                format!("{}{profile}", devices::DRA_MIG_PREFIX)
-            }
-            Grant::Dra { profile: None } => devices::DRA_WHOLE.to_owned(),
-        }
-    }
-
-    /// What a node's labels must say. Under DRA the claim selects instead.
-    pub fn node_requirements(&self) -> Vec<NodeSelectorRequirement> {
-        let mut products = self.products.clone();
-        let mut all = Vec::new();
-        match &self.grant {
-            Grant::Whole => {
-                all.push(requirement(
-                    devices::SHARING_LABEL,
-                    "NotIn",
-                    ["mps".into(), "time-slicing".into()],
-                ));
-                // Only a node whose nvidia.com/gpu are MIG slices has it.
-                all.push(requirement("nvidia.com/gpu.slices.gi", "DoesNotExist", []));
-            }
-            Grant::Mps { most_replicas, .. } => {
-                products.extend(self.products.iter().map(|product| format!("{product}-SHARED")));
-                all.push(requirement(devices::SHARING_LABEL, "In", ["mps".into()]));
-                all.extend(most_replicas.map(|most| {
-                    requirement(devices::REPLICAS_LABEL, "Lt", [(most + 1).to_string()])
-                }));
-            }
-            Grant::Hami { .. } | Grant::Mig { .. } | Grant::Dra { .. } => {}
-        }
-        if !products.is_empty() {
-            all.insert(0, requirement(devices::PRODUCT_LABEL, "In", products));
-        }
-        let least = self
-            .least_memory_mib
-            .filter(|_| !matches!(self.grant, Grant::Hami { memory: Some(_), .. }));
-        all.extend(least.map(|mib| {
-            requirement(devices::MEMORY_LABEL, "Gt", [(mib - mib / 50 - 1).to_string()])
-        }));
-        all
-    }
 }

@@ -27,7 +27,7 @@ const fn product(
 }
 
 /// The commonest form of each model comes first.
-pub(super) const PRODUCTS: [Product; 19] = [
+const PRODUCTS: [Product; 19] = [
     product("H100", "NVIDIA-H100-80GB-HBM3", 81_559, OF_80GB),
     product("H100", "NVIDIA-H100-PCIe", 81_559, OF_80GB),
     product("H100", "NVIDIA-H100-NVL", 95_830, OF_94GB),

@@ -42,7 +42,7 @@ pub(super) struct Attempts {
     gone: HashMap<String, Vec<PodFacts>>,
 }
 
-pub(super) fn runner_kind(job: &LatticeJob) -> &'static Kind {
+pub(crate) fn runner_kind(job: &LatticeJob) -> &'static Kind {
     let scheduler = job
         .status
         .as_ref()

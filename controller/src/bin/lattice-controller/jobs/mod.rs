@@ -21,6 +21,7 @@ use lattice_controller::{
     lifecycle::{self, Grant},
 };
 
+pub(crate) use attempts::runner_kind;
 pub(crate) use prepared::Prepared;
 
 use crate::{
@@ -147,7 +148,10 @@ impl Jobs {
         let pass =
             &Pass { context, fleet, scene, children, shapes, pods: &pods, pods_of: &pods_of };
         launcher.retry_blocked(pass).await;
-        let standing = attempts.pass(pass, roster, launcher, queues.bind_timeout()).await?;
+        if context.options.admission == AdmissionMode::Native {
+            queues.charge(context, roster);
+        }
+        let standing = attempts.pass(pass, roster, launcher, queues.bind_timeout(context)).await?;
         roster.catch_up(context);
         let earlier: Vec<_> = roster.started().map(|listed| listed.entry.clone()).collect();
         admit(pass, roster, launcher, queues).await?;

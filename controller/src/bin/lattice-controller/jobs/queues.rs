@@ -8,7 +8,12 @@ use std::{
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use lattice_common::{api::names, cluster::ClusterError, duration::between, metrics::NO_LABELS};
+use lattice_common::{
+    api::{LatticeJob, names},
+    cluster::ClusterError,
+    duration::between,
+    metrics::NO_LABELS,
+};
 use lattice_controller::{
     admission::{self, Admitted, Decision, Input, Ledger, Memory, Policy, Summary, Waiting},
     lifecycle::{self},
@@ -52,11 +57,25 @@ pub(super) struct Queues {
 }
 
 impl Queues {
-    pub(super) fn bind_timeout(&self) -> Duration {
-        self.policy
-            .as_ref()
-            .and_then(|(_, parsed)| parsed.as_ref().ok())
-            .map_or(Policy::default().bind_timeout, |policy| policy.bind_timeout)
+    pub(super) fn bind_timeout(&mut self, context: &Context<'_>) -> Duration {
+        self.policy(context).map_or(Policy::default().bind_timeout, |policy| policy.bind_timeout)
+    }
+
+    /// Notes what each attempt counts for, before any is given the chance to end.
+    pub(super) fn charge(&mut self, context: &Context<'_>, roster: &Roster) {
+        let Ok(policy) = self.policy(context) else { return };
+        for entry in roster.started().map(|listed| &listed.entry) {
+            let milli = entry.job.admission().map_or(0, |admission| admission.milli_gpu);
+            if milli > 0
+                && !self.charged.contains_key(attempt_key(entry))
+                && let Some(queue) = charged_queue(&policy, &entry.job)
+            {
+                self.charged.insert(
+                    attempt_key(entry).to_owned(),
+                    (policy.queues[queue].name.clone(), milli),
+                );
+            }
+        }
     }
 
     fn policy(&mut self, context: &Context<'_>) -> Parsed {
@@ -205,14 +224,13 @@ impl Queues {
                 .defers_preemption(job, now, now)
                 .then(|| earlier.remove(entry.uid()).unwrap_or(now));
             self.checkpointing.extend(since.map(|since| (entry.uid().to_owned(), since)));
-            let queue = job.status.as_ref().and_then(|status| status.queue.as_ref());
+
             all.extend((admission.milli_gpu > 0).then(|| {
                 (
                     entry,
                     Admitted {
                         attempt: attempt_key(entry),
-                        queue: queue
-                            .map_or_else(|| policy.queue_of(job).ok(), |name| policy.queue(name)),
+                        queue: charged_queue(policy, job),
                         priority: job.spec.priority,
                         milli: admission.milli_gpu,
                         since: admission.time.0,
@@ -226,6 +244,11 @@ impl Queues {
         }
         all
     }
+}
+
+fn charged_queue(policy: &Policy, job: &LatticeJob) -> Option<usize> {
+    let stored = job.status.as_ref().and_then(|status| status.queue.as_ref());
+    stored.map_or_else(|| policy.queue_of(job).ok(), |name| policy.queue(name))
 }
 
 /// The jobs that have a queue, with their entries, and updates for those that have none.

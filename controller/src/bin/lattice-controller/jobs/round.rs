@@ -111,8 +111,16 @@ impl<'a> Round<'a> {
         )
     }
 
+    /// Equal for jobs that have the same explanation, which takes a look at every node.
+    fn cause(&self, index: usize, wait: Wait) -> (u64, Wait, Option<usize>) {
+        let job = &self.input.waiting[index];
+        let about_queue = matches!(wait, Wait::QueueFull | Wait::TooLargeForQueue);
+        (job.shape.key, wait, about_queue.then_some(job.queue))
+    }
+
     /// A job is written when it first waits, or for another kind of reason. Details change too often.
     pub(super) fn waits(&self, refresh_front: bool) -> impl Iterator<Item = Update<'a>> {
+        let mut explained = HashMap::new();
         self.still_waiting().enumerate().filter_map(move |(place, (index, wait))| {
             let (entry, queue) = (
                 self.waiting[index],
@@ -140,13 +148,11 @@ impl<'a> Round<'a> {
             } else {
                 format!(" (as it was queued; `lattice why {}` is current)", entry.name())
             };
+            let why = explained
+                .entry(self.cause(index, wait))
+                .or_insert_with(|| self.explain(index, wait));
             Update::of(entry, |status| {
-                lifecycle::queue(
-                    status,
-                    reason,
-                    &format!("{}{dated}", self.explain(index, wait)),
-                    self.input.now,
-                );
+                lifecycle::queue(status, reason, &format!("{why}{dated}"), self.input.now);
                 status.queue = Some(queue.clone());
             })
         })
@@ -156,13 +162,8 @@ impl<'a> Round<'a> {
         let mut examples = HashMap::new();
         let jobs: Vec<_> = (self.still_waiting())
             .map(|(index, wait)| {
-                let job = &self.input.waiting[index];
-                let about_queue =
-                    matches!(wait, Wait::QueueFull | Wait::TooLargeForQueue).then_some(job.queue);
-                (
-                    job.uid,
-                    *examples.entry((job.shape.key, wait, about_queue)).or_insert((index, wait)),
-                )
+                let example = examples.entry(self.cause(index, wait)).or_insert((index, wait));
+                (self.input.waiting[index].uid, *example)
             })
             .collect();
         Summary::new(self.states.clone(), jobs.into_iter(), |(index, wait)| {

@@ -179,9 +179,7 @@ impl Models {
         before: Option<&ListedModel>,
     ) -> Result<Pin, String> {
         let wanted = unpinned(spec);
-        if let Some(before) = before.filter(|before| {
-            before.pin == Pin { commit: before.pin.commit.clone(), ..wanted.clone() }
-        }) {
+        if let Some(before) = before.filter(|before| before.pin.answers(&wanted)) {
             return Ok(before.pin.clone());
         }
         if spec.source != ModelSource::S3 && is_hex(&wanted.revision, 40) {

@@ -1,14 +1,18 @@
 //! What is kept of objects that have no type of their own in the library.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::{
+    cell::RefCell,
+    hash::{DefaultHasher, Hash, Hasher},
+};
 
 use k8s_openapi::api::core::v1::{
     Event, Node, NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim,
 };
 use kube::Resource;
 use lattice_common::{
-    api::{LatticeJob, names},
+    api::{LatticeJob, NodeReport, names},
     quantity,
+    snapshot::SectionPool,
 };
 use lattice_controller::lifecycle::ChildJob;
 use serde_json::{Value, json};
@@ -18,6 +22,16 @@ use super::Kind;
 pub(super) fn trimmed<K: Resource>(mut object: K) -> K {
     object.meta_mut().managed_fields = None;
     object
+}
+
+pub(super) fn report(report: NodeReport) -> NodeReport {
+    thread_local!(static SECTIONS: RefCell<SectionPool> = RefCell::default());
+    let mut report = trimmed(report);
+    if let Some(status) = &mut report.status {
+        SECTIONS.with_borrow_mut(|pool| pool.share(&mut status.readings));
+        status.checks.shrink_to_fit();
+    }
+    report
 }
 
 /// Without what changes with every heartbeat and image pull.

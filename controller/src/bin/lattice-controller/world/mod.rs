@@ -72,7 +72,7 @@ impl World {
     fn new() -> Self {
         Self {
             nodes: Store::new(facts::node),
-            reports: Store::new(trimmed),
+            reports: Store::new(facts::report),
             // A renewal is news only if it was late.
             leases: Store::new(|lease| Heartbeat::from(&lease))
                 .with_managed_fields()

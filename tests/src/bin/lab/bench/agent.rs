@@ -1,12 +1,11 @@
 //! The resident agent on eight GPUs: what it uses, and how soon a fatal Xid turns its label.
 
 use std::{
-    process::Command,
     thread::sleep,
     time::{Duration, Instant},
 };
 
-use lattice_lab::{Lab, Process, SimulatedHost, eventually, run as run_command};
+use lattice_lab::{Lab, Process, SimulatedHost, eventually};
 
 const FAULTS: usize = 200;
 const QUIET: Duration = Duration::from_secs(95);
@@ -21,19 +20,11 @@ fn at_rest(lab: &Lab, host: &SimulatedHost) {
     let before = agent.cpu_seconds();
     sleep(QUIET);
     let cores = (agent.cpu_seconds() - before) / QUIET.as_secs_f64();
-    let (mut once, validate) = (Command::new("/usr/bin/time"), host.agent("node-validate"));
-    let kib: f64 =
-        run_command(once.args(["-f", "%M"]).arg(validate.get_program()).args(validate.get_args()))
-            .stderr
-            .lines()
-            .last()
-            .unwrap()
-            .parse()
-            .unwrap();
+
     println!(
         "agent, every 30 s: {cores:.4} cores with its probes, peak {:.1} MiB; a probe peaks at no more than {:.1} MiB",
         agent.memory("VmHWM"),
-        kib / 1024.0
+        super::measured(&host.agent("node-validate")).1
     );
 }
 

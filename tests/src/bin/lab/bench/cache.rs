@@ -1,41 +1,30 @@
 //! `cache pull` beside `hf download` and a plain copy with fsync, for 1.5 GiB from a loopback hub.
 
-use std::{fs, path::Path, process::Command, time::Instant};
+use std::{fs, path::Path, process::Command};
 
-use lattice_lab::{Hub, binaries::Places, program, run as run_command, scratch_folder, weights};
+use lattice_lab::{Hub, binaries::Places, program, scratch_folder, weights};
 
 const RUNS: usize = 3;
 const TOTAL: usize = 1536 << 20;
 
-/// The median seconds, and the peak resident MiB. GNU time reports the latter.
-fn measure(into: &Path, command: &Command, endpoint: &str) -> String {
-    let mut runs = Vec::new();
-    for _ in 0..RUNS {
+/// The median seconds, and the peak resident MiB.
+fn measure(into: &Path, command: &mut Command, endpoint: &str) -> String {
+    command
+        .env("HF_ENDPOINT", endpoint)
+        .env("HF_HOME", into.join("home"))
+        .env("HF_HUB_DISABLE_UPDATE_CHECK", "1")
+        .env("HF_HUB_DISABLE_TELEMETRY", "1");
+    let once = |_| {
         fs::create_dir_all(into).unwrap();
-        let mut timed = Command::new("/usr/bin/time");
-        timed.args(["-f", "%M"]).arg(command.get_program()).args(command.get_args());
-        timed
-            .env_clear()
-            .env("HF_ENDPOINT", endpoint)
-            .env("HF_HOME", into.join("home"))
-            .env("HF_HUB_DISABLE_UPDATE_CHECK", "1")
-            .env("HF_HUB_DISABLE_TELEMETRY", "1");
-        let started = Instant::now();
-        let finished = run_command(&mut timed);
-        assert_eq!(finished.code, 0, "{}", finished.stderr);
-        runs.push((
-            started.elapsed(),
-            finished.stderr.lines().last().unwrap().parse::<u32>().unwrap(),
-        ));
+        let run = super::measured(command);
         fs::remove_dir_all(into).unwrap();
         nix::unistd::sync();
-    }
-    runs.sort();
-    format!(
-        "{:.2} s, {} MiB",
-        runs[RUNS / 2].0.as_secs_f64(),
-        runs.iter().map(|(_, kib)| kib / 1024).max().unwrap()
-    )
+        run
+    };
+    let mut runs: Vec<_> = (0..RUNS).map(once).collect();
+    runs.sort_by_key(|(took, _)| *took);
+    let peak = runs.iter().map(|(_, mib)| *mib).fold(0.0, f64::max);
+    format!("{:.2} s, {peak:.0} MiB", runs[RUNS / 2].0.as_secs_f64())
 }
 
 pub(super) fn run() {
@@ -72,9 +61,9 @@ pub(super) fn run() {
             println!(
                 // A disk's speed drifts, so the copy is measured beside each.
                 "{name}{limit}: copy with fsync {}; cache pull {}; hf download {}",
-                measure(&into, &copy, ""),
-                measure(&into, &ours, &hub.endpoint),
-                measure(&into, &theirs, &hub.endpoint)
+                measure(&into, &mut copy, ""),
+                measure(&into, &mut ours, &hub.endpoint),
+                measure(&into, &mut theirs, &hub.endpoint)
             );
         }
     }

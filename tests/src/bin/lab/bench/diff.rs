@@ -1,8 +1,8 @@
 //! `lattice diff` of a real recipe and a real 80 KB snapshot, as a whole command.
 
-use std::{process::Command, time::Instant};
+use std::time::Instant;
 
-use lattice_lab::{program, run as run_command, workspace};
+use lattice_lab::{program, workspace};
 
 const RUNS: usize = 101;
 const ARGUMENTS: &str =
@@ -22,12 +22,5 @@ pub(super) fn run() {
     };
     let mut times: Vec<_> = (0..RUNS).map(once).collect();
     times.sort();
-    let mut measured = Command::new("/usr/bin/time");
-    measured
-        .current_dir(&folder)
-        .args(["-f", "%M"])
-        .arg(lattice.get_program())
-        .args(ARGUMENTS.split(' '));
-    let kib: f64 = run_command(&mut measured).stderr.lines().last().unwrap().parse().unwrap();
-    println!("diff: median {:.1?}, peak {:.1} MiB", times[RUNS / 2], kib / 1024.0);
+    println!("diff: median {:.1?}, peak {:.1} MiB", times[RUNS / 2], super::measured(&lattice).1);
 }

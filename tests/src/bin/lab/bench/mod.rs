@@ -9,7 +9,11 @@ mod kueue;
 mod planner;
 mod reporting;
 
-use std::{os::unix::process::CommandExt, process::Command};
+use std::{
+    os::unix::process::CommandExt,
+    process::Command,
+    time::{Duration, Instant},
+};
 
 use clap::ValueEnum;
 
@@ -21,7 +25,6 @@ pub(crate) enum Benchmark {
     Agent,
     /// `cache pull` beside `hf download` and a plain copy; needs GNU time
     Cache,
-
     /// `lattice diff` on a real snapshot; needs GNU time
     Diff,
     /// The controller and the console with 5,000 nodes and 10,000 jobs
@@ -30,6 +33,18 @@ pub(crate) enum Benchmark {
     Kueue,
     /// One planning pass over a large fleet in memory
     Planner,
+}
+
+/// Runs a command under GNU time. Returns how long it took, and its peak resident MiB.
+fn measured(command: &Command) -> (Duration, f64) {
+    let mut timed = Command::new("/usr/bin/time");
+    timed.args(["-f", "%M"]).arg(command.get_program()).args(command.get_args()).env_clear();
+    timed.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command.get_current_dir().map(|folder| timed.current_dir(folder));
+    let (started, finished) = (Instant::now(), lattice_lab::run(&mut timed));
+    let took = started.elapsed();
+    assert_eq!(finished.code, 0, "{}", finished.stderr);
+    (took, finished.stderr.lines().last().unwrap().parse::<f64>().unwrap() / 1024.0)
 }
 
 /// With none named, all of them.

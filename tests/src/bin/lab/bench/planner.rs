@@ -3,7 +3,7 @@
 //! Nodes have 8 GPUs, in racks of 32; a quarter are A100s. Jobs come in 90 shapes and 3 priorities,
 //! and have all waited past `reserveAfter`. The full cluster is filled by preemptible jobs.
 
-use std::time::Instant;
+use std::{hint::black_box, time::Instant};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
@@ -16,6 +16,7 @@ use lattice_controller::{
 use serde_json::{from_value, json};
 
 const RUNS: usize = 21;
+const LARGER_THAN_CACHES: usize = 256 << 20;
 
 fn shapes() -> Vec<Shape> {
     let platform = Platform::new(LatticeClusterSpec::default(), Found::default(), "");
@@ -47,16 +48,37 @@ fn node(index: usize) -> Node {
     from_value(json!({"metadata": {"name": format!("gpu-{index}"), "labels": labels}, "status": {"allocatable": allocatable}})).unwrap()
 }
 
-fn median(input: &Input<'_>) -> (f64, Plan) {
-    let mut runs: Vec<_> = (0..RUNS)
-        .map(|_| {
+/// Milliseconds. A small fleet that is planned again and again stays in the processor's caches, and
+/// a large one cannot, so sizes are best compared `cold`: with the caches emptied before each run.
+struct Median {
+    cold: f64,
+    warm: f64,
+}
+
+impl std::fmt::Display for Median {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:.1} ms cold, {:.1} warm", self.cold, self.warm)
+    }
+}
+
+fn median(input: &Input<'_>) -> (Median, Plan) {
+    let (mut other_data, mut made) = (vec![0_u64; LARGER_THAN_CACHES / 8], Plan::default());
+    let [cold, warm] = [true, false].map(|is_cold| {
+        let once = |_| {
+            if is_cold {
+                for word in black_box(&mut other_data) {
+                    *word += 1;
+                }
+            }
             let started = Instant::now();
-            let made = plan(input, &mut Memory::default());
-            (started.elapsed().as_secs_f64() * 1000.0, made)
-        })
-        .collect();
-    runs.sort_by(|a, b| a.0.total_cmp(&b.0));
-    runs.swap_remove(RUNS / 2)
+            made = plan(input, &mut Memory::default());
+            started.elapsed()
+        };
+        let mut runs: Vec<_> = (0..RUNS).map(once).collect();
+        runs.sort();
+        runs[RUNS / 2].as_secs_f64() * 1000.0
+    });
+    (Median { cold, warm }, made)
 }
 
 pub(super) fn run() {
@@ -119,7 +141,7 @@ pub(super) fn run() {
             now,
         });
         println!(
-            "{size} nodes, {} jobs, {} queues: empty {empty:.1} ms ({} admitted), full {full:.1} ms ({} preempted)",
+            "{size} nodes, {} jobs, {} queues: empty {empty} ({} admitted); full {full} ({} preempted)",
             waiting.len(),
             queues.len(),
             admitted.len(),
