@@ -13,6 +13,9 @@ use super::{
 /// A ranking by load looks no further than this.
 const MOST_RANKED: usize = 256;
 
+/// So many selections are matched with every node in one go, and the others as they are needed.
+const JUDGED_AT_ONCE: usize = 4;
+
 /// Workers for each site.
 pub(super) type Placement = Vec<(usize, u32)>;
 
@@ -121,7 +124,11 @@ impl<'a> Floor<'a> {
             (resource, demands.iter().map(|demand| needed(demand, resource)).min().unwrap_or(0))
         });
         let mut domain_numbers = HashMap::new();
-        let domains = ledger.sites.iter().map(|site| {
+        let domains = ledger.sites.iter().enumerate().map(|(index, site)| {
+            // While its labels are in the processor's cache, which a large fleet's do not all fit.
+            for selection in selections.iter_mut().take(JUDGED_AT_ONCE) {
+                selection.allows(ledger, index);
+            }
             let next = domain_numbers.len() + 1;
             topology_label
                 .and_then(|label| site.labels.get(label))
