@@ -7,7 +7,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use kube::{ResourceExt, api::Patch};
+use kube::ResourceExt;
 use lattice_common::{
     cluster::{ClusterError, Retry, call},
     duration::after,
@@ -16,16 +16,16 @@ use lattice_controller::{
     compile::{Placement, job},
     lifecycle,
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Pass, Update, attempts::runner_kind, kueue, store_all};
 use crate::{
     AdmissionMode,
     children::{self, ChildError},
-    context::{MOST_WRITES, concurrently, patch_params},
+    context::{MOST_WRITES, concurrently, post_params},
     roster::Roster,
     world::{
-        Kind,
+        Kind, Raw,
         facts::{Child, JobEntry},
     },
 };
@@ -222,12 +222,14 @@ impl Launcher {
             (runner_kind(&entry.job), lattice_common::api::names::MANAGED_BY_LABEL);
         let api = children::api(pass.context, kind, entry.namespace());
         match children::fetch(&api, entry.name()).await {
-            Ok(found) if Child::new(&found).owner.as_deref() == Some(entry.uid()) => {
-                let version = &found["metadata"]["resourceVersion"];
-                let patch = Patch::Merge(
-                    json!({"metadata": {"resourceVersion": version, "labels": {label: us}}}),
-                );
-                let relabelled = call(api.patch(entry.name(), &patch_params(), &patch)).await;
+            Ok(mut found) if Child::new(&found).owner.as_deref() == Some(entry.uid()) => {
+                found["metadata"]["labels"][label] = us.into();
+                // The controller may update a Job, but not patch one.
+                let relabelled = call(async {
+                    let job = Raw::of(&found).map_err(kube::Error::SerdeError)?;
+                    api.replace(entry.name(), &post_params(), &job).await
+                })
+                .await;
                 let remember = |job| pass.context.world.children(kind).saw(&job);
                 pass.context.note("a Job", entry.name(), relabelled.map(remember));
                 true
