@@ -20,7 +20,6 @@ pub(crate) struct Pass<'a> {
     pub(crate) checks: &'a [Check],
     /// Identifies the recipes and the override in force.
     pub(crate) rules: &'a str,
-
     /// Extra passes, such as after a label changes, prove nothing about time.
     pub(crate) scheduled: bool,
 }

@@ -30,7 +30,7 @@ controller:
   barredNamespaces: [kube-system, gpu-operator, volcano-system, prometheus-adapter, istio-system, kueue-system, cert-manager]
   extraArgs: []
   resources:
-    # 5,000 nodes with 10,000 jobs take 200m and 400Mi.
+    # Raise these for thousands of nodes; docs/performance.md has the figures.
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 1Gi}
   nodeSelector: {}

@@ -33,7 +33,7 @@ pub(super) struct Hashes {
     pub(super) matches: Option<bool>,
 }
 
-pub(super) fn is_verifiable(checksum: &Checksum) -> bool {
+fn is_verifiable(checksum: &Checksum) -> bool {
     !matches!(checksum, Checksum::Etag(tag) if !is_hex(tag, 32))
 }
 

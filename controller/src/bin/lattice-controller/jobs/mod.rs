@@ -51,7 +51,7 @@ struct Pass<'a> {
     shapes: &'a prepared::Shapes,
     pods: &'a [Rc<PodFacts>],
     /// By the UID of their Job.
-    pods_of: &'a HashMap<&'a str, Vec<&'a PodFacts>>,
+    pods_of: HashMap<&'a str, Vec<&'a PodFacts>>,
 }
 
 impl<'a> Pass<'a> {
@@ -145,8 +145,7 @@ impl Jobs {
         for (child, pod) in pods.iter().filter_map(|pod| Some((pod.attempt.as_deref()?, &**pod))) {
             pods_of.entry(child).or_default().push(pod);
         }
-        let pass =
-            &Pass { context, fleet, scene, children, shapes, pods: &pods, pods_of: &pods_of };
+        let pass = &Pass { context, fleet, scene, children, shapes, pods: &pods, pods_of };
         launcher.retry_blocked(pass).await;
         if context.options.admission == AdmissionMode::Native {
             queues.charge(context, roster);
