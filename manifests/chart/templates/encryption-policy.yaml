@@ -1,9 +1,12 @@
 # Refuses `mesh: false` at `kubectl apply` unless the LatticeCluster allows plain traffic.
-# With no LatticeCluster it cannot tell, and the controller holds the workload instead.
+# Where it cannot tell, as with no LatticeCluster, the controller holds the workload instead.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: lattice-encryption}
 spec:
+  # An API server that has just started can take half a minute to learn of the kind below, and
+  # would refuse every workload until then.
+  failurePolicy: Ignore
   paramKind: {apiVersion: lattice.dev/v1alpha1, kind: LatticeCluster}
   matchConstraints:
     resourceRules:
