@@ -6,10 +6,11 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use lattice_common::{
     api::{Clearance, NodeReportStatus, Telemetry},
+    judgement::Judgement,
     recipe::RecipeFile,
     snapshot::{kubernetes, section},
     text::with_causes,
-    verdict::{self, Check, Judgement, Verdict},
+    verdict::{self, Check, Verdict},
 };
 
 use crate::{
@@ -276,7 +277,6 @@ impl Assessment {
                 .filter_map(|load| load.memory_used_bytes)
                 .map(|bytes| bytes >> 20)
                 .reduce(u64::saturating_add),
-            temperature: loads().filter_map(|load| load.celsius).max(),
         }
     }
 }

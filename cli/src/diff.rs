@@ -4,11 +4,12 @@ use anyhow::{bail, ensure};
 use kube::{ResourceExt, core::SelectorExt};
 use lattice_common::{
     api::parse_selector,
+    judgement::Judgement,
     output::Outcome,
     recipe::{Evidence, RecipeFile},
     snapshot::{self, Readings, Snapshot, kubernetes},
     source::{Source, Sources},
-    verdict::{Judgement, Status},
+    verdict::Status,
 };
 use lattice_controller::drift;
 

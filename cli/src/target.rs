@@ -2,7 +2,7 @@
 
 use anyhow::{Context, bail};
 use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::ConfigMap};
-use kube::{Api, Client, ResourceExt, api::PostParams};
+use kube::{Api, Client, api::PostParams};
 use lattice_common::{
     api::{LatticeCluster, LatticeJob, LatticeService, names},
     cluster::{ClusterError, Connection, call, list_all},
@@ -55,14 +55,10 @@ impl Target {
     }
 }
 
-/// The oldest, as for the controller.
 pub(crate) async fn cluster_in_force(
     client: &Client,
 ) -> Result<Option<LatticeCluster>, ClusterError> {
-    Ok(list_all(&Api::<LatticeCluster>::all(client.clone()))
-        .await?
-        .into_iter()
-        .min_by_key(ResourceExt::creation_timestamp))
+    list_all(&Api::all(client.clone())).await.map(LatticeCluster::in_force)
 }
 
 /// The user's name, as admission policies see it.

@@ -130,6 +130,12 @@ pub async fn list_all<K: Clone + DeserializeOwned + Debug>(
     Ok(all)
 }
 
+/// Without the record of who set which field, which is often the larger part of an object.
+pub fn trimmed<K: Resource>(mut object: K) -> K {
+    object.meta_mut().managed_fields = None;
+    object
+}
+
 /// Lists and then watches for good, retrying with backoff.
 pub fn watch<K>(
     api: Api<K>,

@@ -6,6 +6,7 @@ pub mod cluster;
 pub mod daemon;
 pub mod document;
 pub mod duration;
+pub mod judgement;
 pub mod metrics;
 pub mod model;
 pub mod mounts;

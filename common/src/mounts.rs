@@ -3,9 +3,8 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
-use crate::text::hex;
+use crate::text::digest;
 
 pub const DRIVER: &str = "csi.lattice.dev";
 pub const PLAN_KEY: &str = "mounts.json";
@@ -22,7 +21,7 @@ pub mod attribute {
 
 /// The ConfigMap, in the controller's namespace, that holds a node's plan.
 pub fn plan_name(node: &str) -> String {
-    format!("lattice-mounts-{}", hex(&Sha256::digest(node)[..10]))
+    format!("lattice-mounts-{}", digest(node, 10))
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

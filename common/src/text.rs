@@ -1,6 +1,8 @@
-//! Small pieces of the sentences that say why.
+//! Small pieces of names, and of the sentences that say why.
 
 use std::fmt::Display;
+
+use sha2::{Digest, Sha256};
 
 /// The candidate that `word` is most likely a misspelling of.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
@@ -41,6 +43,11 @@ pub fn hex(bytes: &[u8]) -> String {
     digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
 }
 
+/// The first `bytes` of the SHA-256 of `content`, in hex.
+pub fn digest(content: &str, bytes: usize) -> String {
+    hex(&Sha256::digest(content)[..bytes])
+}
+
 /// An error and its causes on one line, leaving out causes that their wrapper already quotes.
 pub fn with_causes(error: &dyn std::error::Error) -> String {
     let mut line = error.to_string();
@@ -63,6 +70,7 @@ mod tests {
         assert_eq!(closest("colour", ["workers", "gpu"]), None);
         assert_eq!([counted(1, "GPU"), counted(0, "GPU")], ["1 GPU", "0 GPUs"]);
         assert_eq!(listed(1..=5, 2), "1, 2 and 3 more");
+        assert_eq!(digest("x", 3), "2d7116");
         assert_eq!(shortened("ééééé", 8), "éé…");
     }
 }

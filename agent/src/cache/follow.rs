@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Api, Client};
 use lattice_common::{
     api::{ModelReport, ModelState, names, stored_time},
-    cluster::{Retry, call},
+    cluster::call,
     daemon::Awaiting,
     model::{
         Access, Address, ErrorKind, ListedModel, ModelError, ModelList, Origin, http::Patience,
@@ -24,6 +24,7 @@ use tokio::{
 use super::{
     pull::{Progress, Pull},
     scrub,
+    setback::Setback,
     space::{Floor, Limits},
     store::Store,
 };
@@ -32,9 +33,6 @@ use crate::cluster::{follow_config_map, report_part};
 /// How soon a file that has gone missing is noticed.
 const RECHECK: Duration = Duration::from_secs(5);
 const PROGRESS_PERIOD: Duration = Duration::from_secs(3);
-/// For failures that only a person can mend.
-const SLOW_RETRY: Duration = Duration::from_mins(10);
-const SCRUB_BYTES_PER_SECOND: u32 = 32 << 20;
 
 pub(crate) struct Follower {
     pub(crate) client: Client,
@@ -46,14 +44,6 @@ pub(crate) struct Follower {
     pub(crate) connections: usize,
     pub(crate) patience: Patience,
     pub(crate) scrub_interval: Duration,
-}
-
-struct Setback {
-    error: ModelError,
-    retry: Retry,
-    next_try: Instant,
-    /// A change to either may have mended it.
-    tried_with: (Option<String>, Option<u64>),
 }
 
 /// By version.
@@ -74,7 +64,7 @@ impl Follower {
         tokio::join!(
             self.keep(lists.subscribe(), &reports),
             report_part(&self.client, &self.node, "models", reports.subscribe(), listed, awaiting),
-            self.scrub()
+            scrub::forever(&self.store, self.scrub_interval)
         );
     }
 
@@ -161,15 +151,9 @@ impl Follower {
             let total = manifest.as_ref().map_or(0, super::store::Manifest::bytes);
             let is_whole = manifest.as_ref().is_some_and(|manifest| self.store.is_whole(manifest));
             let settled = self.settle(model, is_whole).await.and(self.require_same_path(list));
-            let standing = |setback: &&Setback| {
-                setback.next_try > Instant::now()
-                    && setback.tried_with == (model.secret_version.clone(), list.storage)
-            };
-            let error = settled.err().or(setbacks
-                .get(&version)
-                .filter(standing)
-                .filter(|_| !is_whole)
-                .map(|setback| setback.error.clone()));
+            let setback = setbacks.get(&version).filter(|_| !is_whole);
+            let standing = setback.filter(|setback| setback.stands(model, list));
+            let error = settled.err().or(standing.map(|setback| setback.error.clone()));
             let state = match &error {
                 Some(_) => ModelState::Failed,
                 None if is_whole => ModelState::Ready,
@@ -178,12 +162,7 @@ impl Follower {
                 None => continue,
             };
             let (reason, message) = error
-                .or_else(|| {
-                    setbacks
-                        .get(&version)
-                        .filter(|_| !is_whole)
-                        .map(|setback| setback.error.clone())
-                })
+                .or_else(|| setback.map(|setback| setback.error.clone()))
                 .map(|e| (e.kind, e.message))
                 .unzip();
             let bytes_done = if is_whole { total } else { 0 };
@@ -295,60 +274,6 @@ impl Follower {
         tokio::select! {
             fetched = pull.fetch(&model.pin, &lock) => fetched.map(drop),
             never = show_progress => never,
-        }
-    }
-
-    async fn scrub(&self) {
-        loop {
-            sleep(self.scrub_interval).await;
-            for (_, manifest) in self
-                .store
-                .manifests()
-                .into_iter()
-                .filter(|(_, manifest)| self.store.is_whole(manifest))
-            {
-                let check = async {
-                    let damaged =
-                        scrub::damaged_files(&self.store, &manifest, Some(SCRUB_BYTES_PER_SECOND))
-                            .await?;
-                    if damaged.is_empty() {
-                        return Ok(());
-                    }
-                    tracing::warn!(
-                        model = manifest.pin.name,
-                        ?damaged,
-                        "withdrawing a damaged model"
-                    );
-                    scrub::withdraw(&self.store, &manifest, &damaged, &self.store.lock().await?)
-                };
-                if let Err(error) = check.await {
-                    tracing::warn!(model = manifest.pin.name, %error, "cannot scrub");
-                }
-            }
-        }
-    }
-}
-
-impl Setback {
-    fn after(
-        error: ModelError,
-        earlier: Option<Self>,
-        model: &ListedModel,
-        list: &ModelList,
-    ) -> Self {
-        if earlier.as_ref().is_none_or(|earlier| earlier.error.kind != error.kind) {
-            tracing::warn!(model = model.pin.name, %error, "cannot fetch");
-        }
-        let mut retry = earlier.map(|setback| setback.retry).unwrap_or_default();
-        let wait = match error.kind {
-            ErrorKind::Unreachable | ErrorKind::DiskFull | ErrorKind::Disk => retry.wait() * 15,
-            _ => SLOW_RETRY,
-        };
-        Self {
-            error,
-            retry,
-            next_try: Instant::now() + wait,
-            tried_with: (model.secret_version.clone(), list.storage),
         }
     }
 }

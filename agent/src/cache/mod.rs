@@ -10,6 +10,7 @@ mod hashing;
 mod partial;
 pub(crate) mod pull;
 pub(crate) mod scrub;
+mod setback;
 pub(crate) mod space;
 pub(crate) mod store;
 

@@ -182,3 +182,23 @@ impl Partial {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_a_power_cut_only_a_file_with_a_true_checksum_is_resumed() {
+        let folder = tempfile::tempdir().unwrap();
+        let kept = |name: &str, checksum| {
+            let file = ModelFile { path: name.into(), size: 9, checksum };
+            let open = || Partial::open(&folder.path().join(name), &file).unwrap();
+            open().write(0, b"four").unwrap();
+            let same_boot = open();
+            same_boot.notes.write_all_at(b"another boot", 0).unwrap();
+            [same_boot.present(), open().present()]
+        };
+        assert_eq!(kept("hashed", Checksum::Sha256("a".repeat(64))), [4, 4]);
+        assert_eq!(kept("tagged", Checksum::Etag("a".repeat(32))), [4, 0]);
+    }
+}

@@ -1,6 +1,6 @@
 //! Finding files that have been damaged since they were published, and taking them out of use.
 
-use std::{io::ErrorKind, os::unix::fs::MetadataExt};
+use std::{io::ErrorKind, os::unix::fs::MetadataExt, time::Duration};
 
 use lattice_common::model::ModelError;
 
@@ -9,6 +9,30 @@ use super::{
     hashing::hash_file,
     store::{Lock, Manifest, Store, StoredFile, remove_file},
 };
+
+/// Slow enough to leave the disk to workloads.
+const BACKGROUND_BYTES_PER_SECOND: u32 = 32 << 20;
+
+/// Checks every whole version, with a `pause` before each round.
+pub(super) async fn forever(store: &Store, pause: Duration) {
+    loop {
+        tokio::time::sleep(pause).await;
+        for (_, manifest) in store.manifests().iter().filter(|(_, found)| store.is_whole(found)) {
+            if let Err(error) = withdraw_if_damaged(store, manifest).await {
+                tracing::warn!(model = manifest.pin.name, %error, "cannot scrub");
+            }
+        }
+    }
+}
+
+async fn withdraw_if_damaged(store: &Store, manifest: &Manifest) -> Result<(), ModelError> {
+    let damaged = damaged_files(store, manifest, Some(BACKGROUND_BYTES_PER_SECOND)).await?;
+    if damaged.is_empty() {
+        return Ok(());
+    }
+    tracing::warn!(model = manifest.pin.name, ?damaged, "withdrawing a damaged model");
+    withdraw(store, manifest, &damaged, &store.lock().await?)
+}
 
 /// Reads every file of the version. Returns the paths of those that are wrong or missing.
 pub(crate) async fn damaged_files(

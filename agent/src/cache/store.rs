@@ -20,10 +20,9 @@ use std::{
 
 use lattice_common::{
     model::{Checksum, ErrorKind, ModelError, ModelFile, Pin, snapshot_path},
-    text::hex,
+    text::digest,
 };
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 const FORMAT: &str = "1";
 
@@ -57,7 +56,7 @@ pub(super) fn blob_id(file: &ModelFile) -> String {
         // An ETag that is no MD5 need not be unique beyond its own object.
         Checksum::Etag(tag) if lattice_common::model::is_hex(tag, 32) => format!("md5-{tag}"),
         Checksum::Etag(tag) => {
-            format!("etag-{}", hex(&Sha256::digest(format!("{tag} {} {}", file.size, file.path))))
+            format!("etag-{}", digest(&format!("{tag} {} {}", file.size, file.path), 32))
         }
     }
 }

@@ -34,13 +34,17 @@ pub(crate) struct Orders {
 }
 
 impl Orders {
-    pub(crate) fn awaited(&self) -> Option<String> {
+    fn first_missing(&self) -> Option<&'static str> {
         let parts = [
             (NODE, self.node.is_some()),
             (RECIPES, self.recipes.is_some()),
             (SERVER, self.server.is_some()),
         ];
-        let (what, _) = parts.into_iter().find(|(_, arrived)| !arrived)?;
+        parts.into_iter().find(|(_, arrived)| !arrived).map(|(what, _)| what)
+    }
+
+    pub(crate) fn awaited(&self) -> Option<String> {
+        let what = self.first_missing()?;
         Some(
             self.obstacles
                 .get(what)
@@ -50,15 +54,7 @@ impl Orders {
 
     /// Whether waiting longer is pointless, because all has arrived or something was refused.
     pub(crate) fn is_settled(&self) -> bool {
-        let missing = [
-            (NODE, self.node.is_none()),
-            (RECIPES, self.recipes.is_none()),
-            (SERVER, self.server.is_none()),
-        ];
-        missing
-            .into_iter()
-            .find(|(_, missing)| *missing)
-            .is_none_or(|(what, _)| self.obstacles.contains_key(what))
+        self.first_missing().is_none_or(|what| self.obstacles.contains_key(what))
     }
 
     fn obstructed(&mut self, what: &'static str, why: String) {

@@ -9,13 +9,12 @@ mod gpu;
 mod logged;
 mod roster;
 
+pub(crate) use finding::Finding;
 use lattice_common::{
     api::GpuReport,
     text::counted,
     verdict::{Check, Status},
 };
-
-pub(crate) use finding::Finding;
 pub(crate) use roster::Inventory;
 
 use crate::{

@@ -89,7 +89,7 @@ pub(super) fn call<'a>(evidence: &Evidence<'a>) -> Vec<Member<'a>> {
     let identified: BTreeSet<_> = observation.gpus.iter().filter_map(|gpu| gpu.address).collect();
     let mut unaccounted = expected.difference(&identified).copied();
     let mut members = Vec::new();
-    for index in 0..system.count.min(128) {
+    for index in 0..system.count.min(crate::probe::MAX_GPUS) {
         let silent = Gpu { index, ..Gpu::default() };
         let read = observation.gpus.iter().find(|gpu| gpu.index == index);
         let presence = read.map_or(Presence::Silent, |gpu| {

@@ -10,7 +10,6 @@ mod ledger;
 mod parse;
 
 pub(crate) use bell::Bell;
-
 pub(crate) use catalogue::{Action, Catalogue, recovery_action};
 pub(crate) use follower::{Follower, LogError};
 pub(crate) use ledger::{Fault, Ledger};

@@ -17,9 +17,6 @@ use crate::{
     },
 };
 
-/// Bounds the threads that a confused driver can make us start.
-const MAX_GPUS: u32 = 128;
-
 pub(crate) fn run() -> io::Result<()> {
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     let request: &Request = &serde_json::from_reader(io::stdin().lock())?;
@@ -75,7 +72,7 @@ fn read_gpus(request: &Request) {
         None => {}
         Some(Err(error)) => send(&Message::Started(Err(error))),
         Some(Ok((library, system))) => {
-            let (library, count) = (&library, system.count.min(MAX_GPUS));
+            let (library, count) = (&library, system.count.min(super::MAX_GPUS));
             send(&Message::Started(Ok(system)));
             thread::scope(|scope| {
                 for index in 0..count {

@@ -15,10 +15,9 @@ use std::{
 };
 
 use lattice_common::{recipe::ReadingName, snapshot::Readings};
-use serde::{Deserialize, Serialize};
-
 pub(crate) use observation::{Nvml, Observation};
 pub(crate) use runner::Prober;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     gpu::{Gpu, StartError, System},
@@ -28,6 +27,9 @@ use crate::{
         pci::Bus,
     },
 };
+
+/// Bounds the threads and the findings that a confused driver can make us start and report.
+pub(crate) const MAX_GPUS: u32 = 128;
 
 /// Which of the readings that are many, or risky to take, are needed.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

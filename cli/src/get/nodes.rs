@@ -3,10 +3,11 @@
 use anyhow::ensure;
 use kube::Client;
 use lattice_common::{
+    judgement::Judgement,
     output::{Format, Table, Tabular},
     snapshot::section,
     text::shortened,
-    verdict::{Check, Judgement, Verdict},
+    verdict::{Check, Verdict},
 };
 use lattice_controller::{
     drift::{odd_ones_out, odd_ones_table},
@@ -33,7 +34,7 @@ struct Row<'a> {
 impl<'a> Row<'a> {
     /// A report that no longer holds is not shown.
     fn of((member, standing): &(Member<'a>, &'a Standing)) -> Self {
-        let report = member.report.filter(|_| standing.is_heard());
+        let report = member.current_report(standing);
         let reading = |name, key| report?.readings.get(name, key);
         Self {
             name: member.name(),

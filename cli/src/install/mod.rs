@@ -10,6 +10,7 @@ pub(crate) mod uninstall;
 use std::fmt::Debug;
 
 use anyhow::{Context, bail};
+use helm::{Chart, Helm, Release};
 use k8s_openapi::api::core::v1::{Namespace, ResourceQuota};
 use kube::{
     Api, Client, Resource, ResourceExt,
@@ -23,13 +24,12 @@ use lattice_common::{
     source::Source,
     text::counted,
 };
+use plan::Plan;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
+use survey::Survey;
 
 use crate::{files, prompt, target::Target};
-use helm::{Chart, Helm, Release};
-use plan::Plan;
-use survey::Survey;
 
 const PLAIN_TRAFFIC: &str = "spec.compliance.allowUnencryptedTraffic";
 

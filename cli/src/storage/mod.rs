@@ -2,6 +2,7 @@
 
 pub(crate) mod actions;
 
+use actions::{Project, consequence};
 use anyhow::{Context, ensure};
 use kube::ResourceExt;
 use lattice_common::{
@@ -15,7 +16,6 @@ use crate::{
     prompt,
     target::{Named, Target},
 };
-use actions::{Project, consequence};
 
 pub(crate) const SCRATCH: &str = "A pod's own disk is scratch, and is lost when the pod ends or restarts. Attached storage is durable.";
 

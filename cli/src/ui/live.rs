@@ -15,7 +15,7 @@ use kube::{
 };
 use lattice_common::{
     api::{LatticeJob, LatticeService, NodeRecipe, NodeReport, ProjectStorage, names},
-    cluster::{self, call},
+    cluster::{self, call, trimmed},
 };
 use lattice_controller::fleet::{
     devices::{DraClaim, DraDevice, dra_devices},
@@ -127,11 +127,6 @@ pub(super) struct Live {
     pub(super) storages: Mirror<ProjectStorage>,
     /// Why the API server does not answer. A quiet watch cannot tell us that it is back.
     pub(super) outage: watch::Receiver<Option<String>>,
-}
-
-fn trimmed<K: Resource>(mut object: K) -> K {
-    object.meta_mut().managed_fields = None;
-    object
 }
 
 /// Every namespace if the user may see them all and has named none; else their own.

@@ -19,14 +19,14 @@ use axum::{
     middleware,
     routing::{get, post},
 };
+use guard::Guard;
 use kube::Client;
 use lattice_common::{daemon::stop_signal, output};
+use live::Live;
+use pages::{fleet, models, new_job, node, storage, work, workload};
 use tokio::net::TcpListener;
 
 use crate::target::Target;
-use guard::Guard;
-use live::Live;
-use pages::{fleet, models, new_job, node, storage, work, workload};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::{borrow::Borrow, collections::BTreeMap};
 
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -298,4 +298,11 @@ pub struct AddOnStatus {
     /// What the cluster goes without.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unavailable: Option<String>,
+}
+
+impl LatticeCluster {
+    /// The oldest, if there are several.
+    pub fn in_force<C: Borrow<Self>>(all: Vec<C>) -> Option<C> {
+        all.into_iter().min_by_key(|cluster| cluster.borrow().metadata.creation_timestamp.clone())
+    }
 }

@@ -16,15 +16,14 @@ mod rules;
 mod service;
 mod storage;
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::CustomResourceExt;
-
 pub use cluster::*;
 pub use condition::*;
 pub use container::*;
 pub use drift_watch::*;
 pub use gpu::*;
 pub use job::*;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
 pub use model_cache::*;
 pub use network::*;
 pub use node_controls::*;

@@ -145,16 +145,14 @@ impl NodeRecipeSpec {
 
     /// The spec as a version, on top of `base`, the content of its `from`.
     pub fn version(&self, base: RecipeContent) -> Result<RecipeVersion, FieldError> {
-        use sha2::{Digest, Sha256};
         self.selector()?;
         Recipe::new(&RecipeContent::default().followed_by(&self.constraints))?;
         let content = base.followed_by(&self.constraints);
         if content.constraints.iter().all(|constraint| constraint.phase.is_some()) {
             return Err(FieldError::new("constraints", crate::recipe::NO_CONSTRAINTS));
         }
-        let digest =
-            Sha256::digest(serde_json::json!([self.mode, self.node_selector, content]).to_string());
-        let revision = crate::text::hex(&digest[..6]);
+        let whole = serde_json::json!([self.mode, self.node_selector, content]).to_string();
+        let revision = crate::text::digest(&whole, 6);
         Ok(RecipeVersion {
             revision,
             mode: self.mode,

@@ -88,8 +88,6 @@ pub struct Telemetry {
     pub utilization: Option<u32>,
     #[serde(rename = "memoryUsedMiB")]
     pub memory_used_mib: Option<u64>,
-    /// The hottest GPU, in degrees Celsius.
-    pub temperature: Option<u32>,
 }
 
 impl Telemetry {

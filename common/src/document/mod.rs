@@ -9,9 +9,8 @@ mod tree;
 
 use std::{fmt, rc::Rc};
 
-use serde::de::DeserializeOwned;
-
 pub use decode::Strictness;
+use serde::de::DeserializeOwned;
 pub(crate) use tree::Node;
 
 /// No real recipe, snapshot or manifest comes near this size.

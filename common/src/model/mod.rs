@@ -19,9 +19,8 @@ use reqwest::Url;
 pub use select::Selection;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
-use crate::text::hex;
+use crate::text::digest;
 
 /// Tokens, keys and endpoints, by the names of their usual environment variables. Never printed.
 #[derive(Clone, Default)]
@@ -139,10 +138,8 @@ impl Pin {
             json!(self.selection.include),
             json!(self.selection.exclude),
         );
-        let digest = Sha256::digest(format!(
-            r#"[{name},{commit},{{"exclude":{exclude},"include":{include}}}]"#
-        ));
-        format!("{}-{}", self.commit.get(..12).unwrap_or(&self.commit), hex(&digest[..4]))
+        let whole = format!(r#"[{name},{commit},{{"exclude":{exclude},"include":{include}}}]"#);
+        format!("{}-{}", self.commit.get(..12).unwrap_or(&self.commit), digest(&whole, 4))
     }
 }
 
@@ -270,5 +267,25 @@ impl Origin {
 }
 
 fn listing_hash(files: &[ModelFile]) -> String {
-    hex(&Sha256::digest(json!(files).to_string())[..20])
+    digest(&json!(files).to_string(), 20)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secrets_keys_and_endpoint_are_not_mixed_with_the_environments() {
+        let environment = [
+            ("AWS_SESSION_TOKEN", "of other keys"),
+            ("AWS_ENDPOINT_URL_S3", "http://other"),
+            ("AWS_REGION", "kept"),
+        ];
+        let access = Access(environment.map(|(name, value)| (name.into(), value.into())).into());
+        let data = json!({"data": {"accessKeyId": "aWQ=", "AWS_ENDPOINT_URL": "b3du"}});
+        let access = access.with_secret(&serde_json::from_value(data).unwrap());
+        assert_eq!(environment.map(|(name, _)| access.get(name)), [None, None, Some("kept")]);
+        let own = ["AWS_ACCESS_KEY_ID", "AWS_ENDPOINT_URL"].map(|name| access.get(name));
+        assert_eq!(own, [Some("id"), Some("own")]);
+    }
 }

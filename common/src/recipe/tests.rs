@@ -158,3 +158,12 @@ fn a_saved_config_map_is_unwrapped() {
     let manifest = "kind: ConfigMap\ndata:\n  snapshot.yaml: |\n    constraints: [{name: OS.release.ID, value: x}]";
     assert_eq!(load(manifest).unwrap().readings().count(), 1);
 }
+
+#[test]
+fn a_node_recipe_of_phase_constraints_alone_would_check_nothing_and_is_refused() {
+    let floor = serde_json::json!({"name": "nccl-bw", "value": ">= 300", "phase": "performance"});
+    let spec: crate::api::NodeRecipeSpec =
+        serde_json::from_value(serde_json::json!({"constraints": [floor]})).unwrap();
+    let refusal = spec.version(RecipeContent::default()).unwrap_err();
+    assert!(refusal.to_string().contains(NO_CONSTRAINTS), "{refusal}");
+}

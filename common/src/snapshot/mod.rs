@@ -8,11 +8,10 @@ pub mod secrets;
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 pub use compare::{Change, ChangeKind, Comparison, compare, differs_between_nodes};
 pub use pool::SectionPool;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 /// The sections, `Type.subtype`, that we read or treat specially.
 pub mod section {
@@ -31,11 +30,11 @@ pub mod section {
     pub const INFINIBAND: &str = "NetworkTopology.infiniband";
     pub const K8S_SERVER: &str = "K8s.server";
     pub const K8S_NODE: &str = "K8s.node";
-    pub const K8S_IMAGE: &str = "K8s.image";
-    pub const K8S_POLICY: &str = "K8s.policy";
-    pub const NODE_SUMMARY: &str = "NodeTopology.summary";
-    pub const NODE_LABELS: &str = "NodeTopology.label";
-    pub const NODE_TAINTS: &str = "NodeTopology.taint";
+    pub(crate) const K8S_IMAGE: &str = "K8s.image";
+    pub(crate) const K8S_POLICY: &str = "K8s.policy";
+    pub(crate) const NODE_SUMMARY: &str = "NodeTopology.summary";
+    pub(crate) const NODE_LABELS: &str = "NodeTopology.label";
+    pub(crate) const NODE_TAINTS: &str = "NodeTopology.taint";
 }
 
 pub type Values = BTreeMap<String, String>;

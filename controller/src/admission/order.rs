@@ -1,7 +1,12 @@
 //! Whose turn it is: by priority, then weighted share, then first come.
 //!
-//! Each queue's jobs stand in a lane, and a heap holds the lanes' heads. A turn says all that most
-//! decisions need, since in a long queue each look at the job itself is a cache miss.
+//! While turns change shares, each queue's jobs stand in a lane, and a heap holds the lanes' heads.
+//! Once the cluster is full they stop changing, so after enough quiet turns the rest is sorted in
+//! one go, which costs the same for each job however many queues there are. If a share then changes
+//! after all, the lanes form again.
+//!
+//! A turn says all that most decisions need, since in a long queue each look at the job itself is
+//! a cache miss.
 
 use std::{
     cmp::Reverse,
@@ -21,36 +26,44 @@ pub(super) struct Turn {
     pub(super) is_promised: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy)]
 struct Ticket {
     /// Higher goes first: a claim, then the priority, then a reservation.
     rank: u64,
     /// Its place among all waiting jobs, by arrival.
     number: u32,
     index: u32,
+    queue: u32,
     demand: u32,
 }
 
 const CLAIMED: u64 = 1 << 33;
 const RESERVED: u64 = 1;
-/// Where the rank is in a key, above the share and the number.
-const RANK_SHIFT: u32 = 94;
+/// The end of a lane.
+const NO_TICKET: u32 = u32::MAX;
 
 pub(super) struct Order {
-    /// Lane after lane.
+    /// Each queue's are in the order of their turns.
     tickets: Vec<Ticket>,
-    /// What is left of each queue's lane.
-    lanes: Vec<std::ops::Range<usize>>,
-    heads: BinaryHeap<Head>,
+    /// By queue. A float that is not negative orders as its bits do.
+    shares: Vec<u64>,
+    /// Absent while the tickets are sorted.
+    lanes: Option<Lanes>,
+    /// Sorted tickets that have had their turn.
+    served: usize,
+    /// Turns since a share last changed.
+    quiet: usize,
+    /// So many of those, and the rest is sorted. It doubles, so a pass sorts only a few times.
+    patience: usize,
 }
 
-/// The first ticket of a lane. No two have the same key.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Head {
-    key: u128,
-    queue: u32,
-    index: u32,
-    demand: u32,
+struct Lanes {
+    /// By queue, where its first ticket is.
+    first: Vec<u32>,
+    /// By ticket, where the next of its queue is.
+    next: Vec<u32>,
+    /// The key and the place of each first ticket.
+    heads: BinaryHeap<(u128, u32)>,
 }
 
 fn narrow(count: usize) -> u32 {
@@ -65,13 +78,31 @@ fn rank(job: &Waiting<'_>, reserved: &HashSet<String>) -> u64 {
 }
 
 impl Ticket {
-    /// The greatest goes first. A float that is not negative orders as its bits do.
-    fn head(self, queue: u32, share: f64) -> Head {
-        let Self { rank, number, index, demand } = self;
-        let smallness = !(share.to_bits() << 1) >> 2;
-        let key =
-            u128::from(rank) << RANK_SHIFT | u128::from(smallness) << 32 | u128::from(!number);
-        Head { key, queue, index, demand }
+    /// The greatest goes first: 34 bits of rank, 62 of the share's smallness, and 32 of earliness.
+    fn key(&self, shares: &[u64]) -> u128 {
+        let smallness = !(shares[self.queue as usize] << 1) >> 2;
+        u128::from(self.rank) << 94 | u128::from(smallness) << 32 | u128::from(!self.number)
+    }
+}
+
+impl Lanes {
+    fn of(tickets: &[Ticket], shares: &[u64]) -> Self {
+        let (mut first, mut next) = (vec![NO_TICKET; shares.len()], vec![0; tickets.len()]);
+        for (place, ticket) in tickets.iter().enumerate().rev() {
+            next[place] = std::mem::replace(&mut first[ticket.queue as usize], narrow(place));
+        }
+        let head = |place: &u32| Some((tickets.get(*place as usize)?.key(shares), *place));
+        Self { heads: first.iter().filter_map(head).collect(), first, next }
+    }
+
+    fn advance(&mut self, tickets: &[Ticket], shares: &[u64]) {
+        let Some(mut head) = self.heads.peek_mut() else { return };
+        let next = self.next[head.1 as usize];
+        self.first[tickets[head.1 as usize].queue as usize] = next;
+        match tickets.get(next as usize) {
+            Some(ticket) => *head = (ticket.key(shares), next),
+            None => drop(PeekMut::pop(head)),
+        }
     }
 }
 
@@ -79,61 +110,111 @@ impl Order {
     /// Also returns the distinct shapes, by their numbers.
     pub(super) fn of<'a>(input: &Input<'a>, reserved: &HashSet<String>) -> (Self, Vec<&'a Shape>) {
         let (mut shapes, mut demands) = (Vec::new(), HashMap::new());
-        let mut lanes = vec![0..0; input.policy.queues.len()];
-        let mut by_arrival = Vec::with_capacity(input.waiting.len());
-        for (index, job) in input.waiting.iter().enumerate() {
-            by_arrival.push((job.arrival, narrow(index)));
-            lanes[job.queue].end += 1;
-        }
-        by_arrival.sort_unstable();
-        let mut start = 0;
-        for lane in &mut lanes {
-            start += std::mem::replace(lane, start..start).end;
-        }
-        let mut tickets = vec![Ticket::default(); input.waiting.len()];
-        for (number, (_, index)) in (0..).zip(by_arrival) {
-            let job = &input.waiting[index as usize];
+        let (mut is_by_arrival, mut latest) = (true, (i64::MIN, 0));
+        let ticket = |(index, job): (u32, &Waiting<'a>)| {
+            is_by_arrival &= std::mem::replace(&mut latest, job.arrival) <= job.arrival;
             let demand = *demands.entry(job.shape.key).or_insert_with(|| {
                 shapes.push(job.shape);
                 narrow(shapes.len() - 1)
             });
-            let lane = &mut lanes[job.queue];
-            tickets[lane.end] = Ticket { rank: rank(job, reserved), number, index, demand };
-            lane.end += 1;
+            let (rank, queue) = (rank(job, reserved), narrow(job.queue));
+            Ticket { rank, number: index, index, queue, demand }
+        };
+        let mut tickets: Vec<_> = (0..u32::MAX).zip(input.waiting).map(ticket).collect();
+        if !is_by_arrival {
+            tickets.sort_by_cached_key(|ticket| input.waiting[ticket.index as usize].arrival);
+            (0..).zip(&mut tickets).for_each(|(number, ticket)| ticket.number = number);
         }
-        for lane in &lanes {
-            tickets[lane.clone()].sort_by_key(|ticket| Reverse(ticket.rank));
-        }
-        (Self { tickets, lanes, heads: BinaryHeap::new() }, shapes)
+        (Self::new(tickets, input.policy.queues.len()), shapes)
+    }
+
+    fn new(mut by_arrival: Vec<Ticket>, queues: usize) -> Self {
+        by_arrival.sort_by_key(|ticket| Reverse(ticket.rank));
+        let (shares, patience) = (vec![0; queues], by_arrival.len() / 64 + 1);
+        Self { tickets: by_arrival, shares, lanes: None, served: 0, quiet: 0, patience }
     }
 
     pub(super) fn begin(&mut self, share: impl Fn(usize) -> f64) {
-        let lanes = self.lanes.iter().enumerate().filter(|(_, lane)| !lane.is_empty());
-        self.heads = lanes
-            .map(|(queue, lane)| self.tickets[lane.start].head(narrow(queue), share(queue)))
-            .collect();
+        self.shares = (0..self.shares.len()).map(|queue| share(queue).to_bits()).collect();
+        self.form_lanes();
     }
 
     pub(super) fn current(&self) -> Option<Turn> {
-        let Head { key, queue, index, demand } = *self.heads.peek()?;
-        let is_promised = key >> RANK_SHIFT & u128::from(CLAIMED | RESERVED) != 0;
-        Some(Turn {
-            index: index as usize,
-            queue: queue as usize,
-            demand: demand as usize,
-            is_promised,
+        let place = match &self.lanes {
+            Some(lanes) => lanes.heads.peek()?.1 as usize,
+            None => self.served,
+        };
+        self.tickets.get(place).map(|ticket| Turn {
+            index: ticket.index as usize,
+            queue: ticket.queue as usize,
+            demand: ticket.demand as usize,
+            is_promised: ticket.rank & (CLAIMED | RESERVED) != 0,
         })
     }
 
-    /// Ends the current turn, which has left its queue with `share`.
-    pub(super) fn advance(&mut self, share: f64) {
-        let Some(mut head) = self.heads.peek_mut() else { return };
-        let lane = &mut self.lanes[head.queue as usize];
-        lane.start += 1;
-        if lane.start == lane.end {
-            PeekMut::pop(head);
+    /// Ends the current turn, which has left its `queue` with `share`.
+    pub(super) fn advance(&mut self, queue: usize, share: f64) {
+        let changed =
+            std::mem::replace(&mut self.shares[queue], share.to_bits()) != share.to_bits();
+        self.quiet = if changed { 0 } else { self.quiet + 1 };
+        if let Some(lanes) = &mut self.lanes {
+            lanes.advance(&self.tickets, &self.shares);
+            if self.quiet == self.patience {
+                self.sort_the_rest();
+            }
         } else {
-            *head = self.tickets[lane.start].head(head.queue, share);
+            self.served += 1;
+            if changed {
+                self.form_lanes();
+            }
+        }
+    }
+
+    fn form_lanes(&mut self) {
+        self.tickets.drain(..std::mem::take(&mut self.served));
+        self.lanes = Some(Lanes::of(&self.tickets, &self.shares));
+    }
+
+    fn sort_the_rest(&mut self) {
+        let Some(Lanes { first, .. }) = self.lanes.take() else { return };
+        let mut places = 0..;
+        self.tickets.retain(|ticket| places.next() >= Some(first[ticket.queue as usize]));
+        // The first sort has work only if the rest was sorted before. The second has few distinct
+        // keys, which a stable sort orders in close to linear time.
+        self.tickets.sort_by_key(|ticket| (Reverse(ticket.rank), ticket.number));
+        for equals in self.tickets.chunk_by_mut(|one, other| one.rank == other.rank) {
+            equals.sort_by_key(|ticket| self.shares[ticket.queue as usize]);
+        }
+        self.patience *= 2;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*};
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        /// Each job has a queue, a rank, and perhaps adds to its queue's share.
+        #[test]
+        fn lanes_and_sorting_give_the_order_that_the_rule_does(
+            jobs in vec((0..5_u32, 0..3_u64, prop::bool::weighted(0.15)), 0..80),
+        ) {
+            let ticket = |(index, &(queue, rank, _))| Ticket { rank, number: index, index, queue, demand: 0 };
+            let mut left: Vec<_> = (0..).zip(&jobs).map(ticket).collect();
+            let (mut order, mut shares) = (Order::new(left.clone(), 5), [1_u32, 0, 1, 2, 0]);
+            order.begin(|queue| shares[queue].into());
+            while let Some(turn) = order.current() {
+                left.sort_by_key(|job| (job.rank, Reverse((shares[job.queue as usize], job.number))));
+                prop_assert_eq!(left.pop().map(|job| job.index as usize), Some(turn.index));
+                shares[turn.queue] += u32::from(jobs[turn.index].2);
+                order.advance(turn.queue, shares[turn.queue].into());
+            }
+            prop_assert!(left.is_empty());
         }
     }
 }

@@ -120,7 +120,7 @@ pub fn plan(input: &Input<'_>, memory: &mut Memory) -> Plan {
     while let Some(turn) = order.current() {
         let decision = pass.decide(turn);
         pass.plan.decisions.push((turn.index, decision));
-        order.advance(pass.share(turn.queue));
+        order.advance(turn.queue, pass.share(turn.queue));
     }
     if pass.searches_left > 0 {
         pass.memory.fruitless.clear();

@@ -1,6 +1,5 @@
 //! The cluster that a workload is compiled for: its settings, and what `auto` found.
 
-use super::Workload;
 use lattice_common::{
     api::{
         Backends, LatticeClusterSpec, LatticeJob, LatticeService, Mesh, ModelCache, Mounts,
@@ -8,6 +7,8 @@ use lattice_common::{
     },
     document::FieldError,
 };
+
+use super::Workload;
 
 /// What is installed.
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -6,10 +6,9 @@ use k8s_openapi::api::core::v1::{NodeSelectorRequirement, Toleration};
 use lattice_common::{
     api::{ContainerSpec, Gate, names},
     mounts::attribute,
-    text::hex,
+    text::digest,
 };
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::{
     Platform, Workload, WorkloadKind,
@@ -81,8 +80,7 @@ impl Workload<'_> {
             tests.into_iter().flatten().map(|test| json!({"cel": {"expression": test}})).collect();
         let class = if profile.is_some() { "mig.nvidia.com" } else { devices::DRA_DRIVER };
         let exactly = json!({"deviceClassName": class, "allocationMode": "ExactCount", "count": request.count, "selectors": non_empty(&selectors)});
-        let name =
-            format!("{}-gpu-{}", self.id.name, hex(&Sha256::digest(exactly.to_string())[..3]));
+        let name = format!("{}-gpu-{}", self.id.name, digest(&exactly.to_string(), 3));
         let spec =
             json!({"spec": {"devices": {"requests": [{"name": "gpu", "exactly": exactly}]}}});
         Some(self.child("resource.k8s.io/v1", "ResourceClaimTemplate", &name, spec))

@@ -57,9 +57,9 @@ fn target(port: ServicePort) -> u16 {
 
 /// Changes with any edit that replaces the pods' containers or models.
 pub fn pod_digest(service: &LatticeService) -> String {
-    use sha2::{Digest, Sha256};
-    lattice_common::text::hex(
-        &Sha256::digest(json!([service.spec.containers, service.spec.models]).to_string())[..6],
+    lattice_common::text::digest(
+        &json!([service.spec.containers, service.spec.models]).to_string(),
+        6,
     )
 }
 

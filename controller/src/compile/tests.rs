@@ -54,6 +54,11 @@ fn each_kind_of_sharing_gets_its_own_resources() {
             json!({"volcano.sh/vgpu-number": "1", "volcano.sh/vgpu-memory": "318", "volcano.sh/vgpu-cores": "25"}),
         ),
         ("mig", json!({"migProfile": "1g.10gb+me"}), json!({"nvidia.com/mig-1g.10gb.me": "1"})),
+        (
+            "mig",
+            json!({"migProfile": "1g.6gb+me", "model": "A30"}),
+            json!({"nvidia.com/mig-1g.6gb.me": "1"}),
+        ),
         ("mig", json!({"memory": "9Gi"}), json!({"nvidia.com/mig-1g.10gb": "1"})),
         ("mig", json!({"memory": "10Gi"}), json!({"nvidia.com/mig-1g.20gb": "1"})),
         ("mig", json!({"share": "0.25", "model": "H200"}), json!({"nvidia.com/mig-2g.35gb": "1"})),

@@ -90,7 +90,7 @@ pub fn compare(
 }
 
 fn node_checks(member: &Member<'_>, standing: &Standing, recipe: Option<&Recipe>) -> Vec<Check> {
-    let Some(report) = member.report.filter(|_| standing.is_heard()) else {
+    let Some(report) = member.current_report(standing) else {
         let (actual, remediation) =
             standing.reason.split_once(". ").unwrap_or((&standing.reason, ""));
         let (name, expected) = ("health.agent".to_owned(), "a current report".to_owned());
@@ -186,8 +186,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::fleet::Trust;
-    use crate::testing::from_json;
+    use crate::{fleet::Trust, testing::from_json};
 
     /// Node N has the Nth driver; `-` is a silent node.
     fn compared(drivers: &[String], constraint: &str) -> DriftReport {

@@ -25,8 +25,8 @@ const ABSENT: &str = "(absent)";
 
 pub fn odd_ones_out(nodes: &[(Member<'_>, &Standing)]) -> Vec<OddOneOut> {
     let mut pools: BTreeMap<&str, Vec<(&str, &Readings)>> = BTreeMap::new();
-    for (member, _) in nodes.iter().filter(|(_, standing)| standing.is_heard()) {
-        let Some(report) = member.report else { continue };
+    for (member, standing) in nodes {
+        let Some(report) = member.current_report(standing) else { continue };
         let labelled = POOL_LABELS
             .iter()
             .find_map(|label| member.node.labels().get(*label))

@@ -2,9 +2,9 @@
 
 use lattice_common::{
     api::{DriftReport, DriftSummary, OddOneOut},
+    judgement::{checks_table, components_table},
     output::Table,
     text::{counted, listed, shortened},
-    verdict::{checks_table, components_table},
 };
 
 pub fn report_table(report: &DriftReport) -> String {

@@ -179,10 +179,14 @@ impl<'a> Member<'a> {
         }
     }
 
+    /// The report, if it describes the node as it is now.
+    pub fn current_report(&self, standing: &Standing) -> Option<&'a NodeReportStatus> {
+        self.report.filter(|_| standing.is_heard())
+    }
+
     /// Findings that stop the work on a GPU, from a report that still holds.
     pub fn fatal_faults(&self, standing: &Standing) -> impl Iterator<Item = &'a Check> + use<'a> {
-        let report = self.report.filter(|_| standing.is_heard());
-        report
+        self.current_report(standing)
             .into_iter()
             .flat_map(|report| &report.checks)
             .filter(|check| check.fatal && check.blocks())

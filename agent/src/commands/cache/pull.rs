@@ -9,13 +9,12 @@ use lattice_common::{
     text::{counted, listed},
 };
 
+use super::{Options, Wanted, describe};
 use crate::cache::{
     pull::{Progress, Pull},
     space::Limits,
     store::{Manifest, Store},
 };
-
-use super::{Options, Wanted, describe};
 
 impl Options {
     /// A commit needs no network. A branch falls back to the commit that it last named.

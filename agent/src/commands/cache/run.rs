@@ -9,9 +9,8 @@ use lattice_common::{
     duration,
 };
 
-use crate::cache::{follow::Follower, store::Store};
-
 use super::Options;
+use crate::cache::{follow::Follower, store::Store};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Run {

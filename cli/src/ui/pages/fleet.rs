@@ -48,8 +48,7 @@ pub(super) struct Tile<'a> {
 impl Tile<'_> {
     fn unhealthy(&self) -> u32 {
         self.member
-            .report
-            .filter(|_| self.standing.is_heard())
+            .current_report(self.standing)
             .map_or(0, |report| report.expected_gpus.saturating_sub(report.healthy_gpus))
     }
 
@@ -75,8 +74,7 @@ impl Tile<'_> {
     pub(super) fn gpus(&self) -> Markup {
         let listed = self
             .member
-            .report
-            .filter(|_| self.standing.is_heard())
+            .current_report(self.standing)
             .map(|report| (&report.gpus, report.expected_gpus));
         let count = listed
             .map_or(self.site.total_gpus() / 1000, |(_, expected)| expected.into())

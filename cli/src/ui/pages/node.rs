@@ -27,10 +27,8 @@ async fn content(console: &Console, name: &str) -> Shown {
         .first()
         .zip(ledger.sites.first())
         .ok_or_else(|| Unavailable::Missing(format!("{name} is not a GPU node of this cluster")))?;
-    let (tile, report) = (
-        Tile { member, standing, site },
-        member.report.filter(|_| standing.is_heard()).unwrap_or(&none),
-    );
+    let (tile, report) =
+        (Tile { member, standing, site }, member.current_report(standing).unwrap_or(&none));
     let (faults, checks): (Vec<_>, Vec<_>) =
         report.checks.iter().partition(|check| check.is_health());
     let fault = |check: &Check| html! { td { (badge(&check.status)) } td { (check.severity) } td { (check.problem()) } td { (check.remediation) } td { (prose(check.cleared_by.as_deref().unwrap_or_default())) } };

@@ -11,7 +11,6 @@ use lattice_common::{
     api::names,
     cluster::{ClusterError, call},
 };
-
 use serde_json::Value;
 
 use crate::{

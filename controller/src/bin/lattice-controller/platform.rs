@@ -36,9 +36,8 @@ pub(crate) struct Settings {
     offers: Option<([u64; 3], Backends)>,
 }
 
-/// The oldest, if there are several.
 pub(crate) fn cluster_in_force(world: &World) -> Option<Rc<LatticeCluster>> {
-    world.clusters.all().into_iter().min_by_key(|cluster| cluster.creation_timestamp())
+    LatticeCluster::in_force(world.clusters.all())
 }
 
 impl Settings {

@@ -11,7 +11,7 @@ use lattice_controller::lifecycle;
 
 use crate::{
     context::Context,
-    jobs::{Prepared, runner_kind},
+    jobs::{Prepared, kueue, runner_kind},
     world::{Key, facts::JobEntry},
 };
 
@@ -30,6 +30,8 @@ pub(crate) struct Roster {
     linked: BTreeMap<Key, Rc<JobEntry>>,
     /// By victim: the claim of the job that its GPUs are held for.
     claims: BTreeMap<Key, Vec<String>>,
+    /// Finished, which Kueue has yet to be told.
+    holding_quota: BTreeMap<Key, Rc<JobEntry>>,
     counts: BTreeMap<JobPhase, usize>,
 }
 
@@ -42,11 +44,11 @@ fn claims_on(job: &LatticeJob) -> Vec<String> {
 impl Roster {
     /// Takes in what has changed, by our own writes too.
     pub(crate) fn catch_up(&mut self, context: &Context<'_>) {
-        use JobPhase::{Failed, Pending, Preempted, Queued, Running, Succeeded};
         for (key, before, now) in context.world.jobs.take_changes() {
             let listed = self.waiting.remove(&key).or_else(|| self.started.remove(&key));
             self.linked.remove(&key);
             self.claims.remove(&key);
+            self.holding_quota.remove(&key);
             if let Some(before) = before {
                 *self.counts.entry(before.job.phase()).or_default() -= 1;
             }
@@ -55,6 +57,7 @@ impl Roster {
                 self.add(key, entry, listed);
             }
         }
+        self.holding_quota.retain(|_, entry| kueue::may_hold_quota(context, entry));
         let has_stopped = |entry: &JobEntry| {
             let jobs = context.world.children(runner_kind(&entry.job));
             jobs.is_synced() && jobs.get(entry.namespace(), entry.name()).is_none()
@@ -62,6 +65,10 @@ impl Roster {
         self.started.retain(|_, Listed { entry, .. }| {
             entry.job.admission().is_some() || !has_stopped(entry)
         });
+    }
+
+    pub(crate) fn export(&self, context: &Context<'_>) {
+        use JobPhase::{Failed, Pending, Preempted, Queued, Running, Succeeded};
         for phase in [Pending, Queued, Running, Preempted, Succeeded, Failed] {
             let count = self.counts.get(&phase).copied().unwrap_or(0);
             context.metrics.jobs.with_label_values(&[phase.to_string()]).set(sample(count));
@@ -71,7 +78,9 @@ impl Roster {
     fn add(&mut self, key: Key, entry: Rc<JobEntry>, earlier: Option<Listed>) {
         let (job, is_finished) = (&entry.job, entry.job.phase().is_finished());
         let is_linked = !job.spec.resources.is_empty() || !job.spec.attachments.is_empty();
-        if is_linked && !is_finished {
+        if is_finished {
+            self.holding_quota.insert(key.clone(), entry.clone());
+        } else if is_linked {
             self.linked.insert(key.clone(), entry.clone());
         }
         let claims = claims_on(job);
@@ -99,6 +108,15 @@ impl Roster {
 
     pub(crate) fn started(&self) -> impl ExactSizeIterator<Item = &Listed> {
         self.started.values()
+    }
+
+    pub(crate) fn unfinished(&self) -> impl Iterator<Item = &JobEntry> {
+        let all = self.waiting().chain(self.started()).map(|listed| &*listed.entry);
+        all.filter(|entry| !entry.job.phase().is_finished())
+    }
+
+    pub(crate) fn holding_quota(&self) -> impl Iterator<Item = &JobEntry> {
+        self.holding_quota.values().map(|entry| &**entry)
     }
 
     pub(crate) fn linked(&self) -> impl Iterator<Item = &LatticeJob> {

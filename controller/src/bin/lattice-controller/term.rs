@@ -72,10 +72,11 @@ async fn from_scratch(
             roster.catch_up(context);
             let in_force = recipes.pass(context).await;
             let fleet = nodes.survey(context, &in_force);
-            models.pass(context, &fleet).await;
+            models.pass(context, &fleet, &roster).await;
             let attachments = storage.pass(context, &fleet, &roster).await;
             let scene = settings.pass(context, &roster, &models.catalogue, attachments).await;
             jobs.pass(context, &fleet, &scene, &children, &mut roster).await?;
+            roster.export(context);
             services.pass(context, &scene, &children).await;
             nodes.pass(context, &fleet).await;
             drift.pass(context, &fleet, &in_force).await;

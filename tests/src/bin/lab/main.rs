@@ -6,6 +6,10 @@ mod demo;
 
 use clap::Parser;
 
+/// The controller's, since the planner's benchmark runs in this process.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A real Kubernetes control plane on loopback, with simulated GPU nodes.
 #[derive(Debug, Parser)]
 #[command(name = "cargo lab")]

@@ -18,8 +18,10 @@ use serde_json::{Value, json};
 
 use super::{Candidate, Pass, Update, start, store_all};
 use crate::{
+    AdmissionMode,
     children::{self, ChildError},
-    context::{MOST_WRITES, concurrently},
+    context::{Context, MOST_WRITES, concurrently},
+    roster::Roster,
     world::{
         Kind,
         facts::{Child, JobEntry},
@@ -34,8 +36,8 @@ fn workload_name(entry: &JobEntry) -> String {
     format!("latticejob-{}", entry.name())
 }
 
-fn workload_of(pass: &Pass<'_>, entry: &JobEntry) -> Option<Rc<Child>> {
-    pass.context
+fn workload_of(context: &Context<'_>, entry: &JobEntry) -> Option<Rc<Child>> {
+    context
         .world
         .children(KIND)
         .get(entry.namespace(), &workload_name(entry))
@@ -50,17 +52,26 @@ fn holding(workload: &Child, kind: &str) -> Option<Condition> {
     conditions(workload).into_iter().find(|found| found.type_ == kind && found.status == "True")
 }
 
+/// Whether a finished job's Workload may still have to be marked so.
+pub(crate) fn may_hold_quota(context: &Context<'_>, entry: &JobEntry) -> bool {
+    context.options.admission == AdmissionMode::Kueue
+        && workload_of(context, entry).map_or(!context.world.children(KIND).is_synced(), |found| {
+            holding(&found, "Finished").is_none()
+        })
+}
+
 pub(super) async fn pass<'a>(
     pass: &Pass<'a>,
+    roster: &'a Roster,
     candidates: &[Candidate<'a>],
 ) -> Result<(), ClusterError> {
     let (context, now) = (pass.context, pass.context.now);
-    let jobs = context.world.jobs.all();
-    let mut updates = orphans(pass, &jobs);
+    let mut updates = orphans(pass, roster);
     let offered: HashSet<_> =
         candidates.iter().map(|candidate| candidate.listed.entry.uid()).collect();
+    let jobs = roster.unfinished().chain(roster.holding_quota());
     for (entry, workload) in
-        jobs.iter().filter_map(|entry| Some((&**entry, workload_of(pass, entry)?)))
+        jobs.filter_map(|entry| Some((entry, workload_of(pass.context, entry)?)))
     {
         match (entry.job.admission(), holding(&workload, "Evicted")) {
             _ if entry.job.phase().is_finished() => finish(pass, entry, &workload).await,
@@ -92,7 +103,7 @@ pub(super) async fn pass<'a>(
         let waits = |message: &str| {
             Update::of(entry, |status| lifecycle::queue(status, "Kueue", message, now))
         };
-        match workload_of(pass, entry) {
+        match workload_of(pass.context, entry) {
             Some(found)
                 if holding(&found, "Admitted").is_some()
                     && holding(&found, "Evicted").is_none()
@@ -123,7 +134,7 @@ pub(super) async fn pass<'a>(
     };
     let (known, new): (Vec<_>, Vec<_>) = candidates
         .iter()
-        .partition(|candidate| workload_of(pass, &candidate.listed.entry).is_some());
+        .partition(|candidate| workload_of(pass.context, &candidate.listed.entry).is_some());
     updates.extend(
         concurrently(known.into_iter().chain(new.into_iter().take(MOST_WRITES)).map(offer))
             .await
@@ -134,17 +145,17 @@ pub(super) async fn pass<'a>(
 }
 
 /// Running jobs whose Workload was deleted, so that Kueue no longer counts them.
-fn orphans<'a>(pass: &Pass<'_>, jobs: &'a [Rc<JobEntry>]) -> Vec<Update<'a>> {
-    let is_orphan = |entry: &&Rc<JobEntry>| {
+fn orphans<'a>(pass: &Pass<'_>, roster: &'a Roster) -> Vec<Update<'a>> {
+    let is_orphan = |entry: &&JobEntry| {
         entry.job.admission().is_some_and(|admission| {
             admission.milli_gpu > 0 && admission.nodes.is_empty() && admission.ending.is_none()
         }) && pass.context.world.children(KIND).is_synced()
-            && workload_of(pass, entry).is_none()
+            && workload_of(pass.context, entry).is_none()
     };
     let stop = |status: &mut _| {
         lifecycle::preempt(status, "its Workload was deleted", None, pass.context.now);
     };
-    jobs.iter().filter(is_orphan).filter_map(|entry| Update::of(entry, stop)).collect()
+    roster.unfinished().filter(is_orphan).filter_map(|entry| Update::of(entry, stop)).collect()
 }
 
 /// A Workload's pod sets cannot change, so an edit before the first start makes a new one.
@@ -246,7 +257,7 @@ pub(super) async fn with_flavors(
     entry: &JobEntry,
 ) -> Result<LatticeJob, ChildError> {
     let mut found = entry.job.clone();
-    let assigned = workload_of(pass, entry).and_then(|workload| {
+    let assigned = workload_of(pass.context, entry).and_then(|workload| {
         workload.object.pointer("/status/admission/podSetAssignments/0/flavors").cloned()
     });
     let names: std::collections::BTreeSet<_> = assigned

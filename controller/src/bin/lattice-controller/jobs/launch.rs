@@ -1,10 +1,6 @@
-//! Creating an attempt's objects, keeping them as compiled, and holding a job whose objects are refused.
+//! Creating an attempt's objects, and holding a job whose objects are refused.
 
-use std::{
-    collections::{HashMap, HashSet},
-    rc::Rc,
-    time::Duration,
-};
+use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -18,7 +14,7 @@ use lattice_controller::{
 };
 use serde_json::Value;
 
-use super::{Pass, Update, attempts::runner_kind, kueue, store_all};
+use super::{Pass, Update, attempts::runner_kind, kueue, store_all, upkeep::Upkeep};
 use crate::{
     AdmissionMode,
     children::{self, ChildError},
@@ -41,48 +37,7 @@ struct Setback {
 #[derive(Default)]
 pub(super) struct Launcher {
     setbacks: HashMap<String, Setback>,
-    /// By the UID of each admitted job.
-    maintained: HashMap<String, Maintained>,
-    turn: usize,
-}
-
-/// A job's supporting objects, as they were when they were last known to be right.
-struct Maintained {
-    generation: Option<i64>,
-    scene_version: u64,
-    children: Vec<(&'static Kind, Rc<Child>)>,
-}
-
-impl Maintained {
-    fn of(pass: &Pass<'_>, entry: &JobEntry, objects: &[Value]) -> Self {
-        let stored = |object: &Value| {
-            let kind = Kind::of(object).filter(|kind| kind.name != "Job")?;
-            Some((
-                kind,
-                pass.context
-                    .world
-                    .children(kind)
-                    .get(entry.namespace(), object["metadata"]["name"].as_str()?)?,
-            ))
-        };
-        Self {
-            generation: entry.job.metadata.generation,
-            scene_version: pass.scene.version,
-            children: objects.iter().filter_map(stored).collect(),
-        }
-    }
-
-    fn holds(&self, pass: &Pass<'_>, entry: &JobEntry) -> bool {
-        let is_untouched = |(kind, child): &(&Kind, Rc<Child>)| {
-            pass.context
-                .world
-                .children(kind)
-                .get(&child.namespace, &child.name)
-                .is_some_and(|now| now.digest == child.digest)
-        };
-        (self.generation, self.scene_version) == (entry.job.metadata.generation, pass.scene.version)
-            && self.children.iter().all(is_untouched)
-    }
+    pub(super) upkeep: Upkeep,
 }
 
 enum Failure {
@@ -129,15 +84,15 @@ impl Launcher {
         );
     }
 
-    pub(super) async fn retry_blocked(&mut self, pass: &Pass<'_>) {
+    pub(super) async fn retry_blocked(&mut self, pass: &Pass<'_>, roster: &Roster) {
         if self.setbacks.is_empty() {
             return;
         }
         let (now, mut earlier) = (pass.context.now, std::mem::take(&mut self.setbacks));
-        let jobs = pass.context.world.jobs.all();
-        self.setbacks.extend(jobs.iter().filter_map(|entry| earlier.remove_entry(entry.uid())));
-        let due = jobs
-            .iter()
+        self.setbacks
+            .extend(roster.unfinished().filter_map(|entry| earlier.remove_entry(entry.uid())));
+        let due = roster
+            .unfinished()
             .filter(|entry| self.blocked(entry).is_some() && self.is_due(entry, now))
             .take(MOST_WRITES);
         for (entry, outcome) in
@@ -158,8 +113,7 @@ impl Launcher {
         for (entry, outcome) in
             concurrently(due.map(async |entry| (entry, create(pass, entry, false).await))).await
         {
-            let outcome =
-                outcome.map(|made| drop(self.maintained.insert(entry.uid().to_owned(), made)));
+            let outcome = outcome.map(|objects| self.upkeep.begin(pass, entry, &objects));
             self.record(entry, outcome, false, now);
             updates.extend(self.setbacks.get(entry.uid()).and_then(
                 |Setback { message, blocks, .. }| {
@@ -174,46 +128,6 @@ impl Launcher {
             ));
         }
         store_all(pass.context, updates).await
-    }
-
-    /// Restores what was edited or removed by hand, and follows changes of dependencies.
-    pub(super) async fn maintain(
-        &mut self,
-        pass: &Pass<'_>,
-        roster: &Roster,
-        entries: &[Rc<JobEntry>],
-    ) {
-        let started: HashSet<_> = roster.started().map(|listed| listed.entry.uid()).collect();
-        for (_, ended) in self.maintained.extract_if(|uid, _| !started.contains(uid.as_str())) {
-            ended.children.iter().for_each(|(_, child)| pass.children.forget(child));
-        }
-        let is_due = |entry: &&JobEntry| {
-            self.maintained.get(entry.uid()).is_none_or(|known| !known.holds(pass, entry))
-        };
-        let mut due: Vec<_> = entries.iter().map(|entry| &**entry).filter(is_due).collect();
-        // After a restart every job is due. Each pass takes others, so that one that fails blocks none.
-        self.turn += MOST_WRITES;
-        let first = self.turn.checked_rem(due.len()).unwrap_or(0);
-        due.rotate_left(first);
-        let restore = async |entry| {
-            let entry: &JobEntry = entry;
-            let objects = job::supporting(
-                &entry.job,
-                &pass.scene.platform.for_job(&entry.job),
-                &pass.scene.peers,
-            );
-            let outcome = pass.children.ensure(pass.context, entry.uid(), &objects).await;
-            outcome
-                .inspect_err(|error| tracing::warn!(job = entry.name(), %error, "cannot restore"))
-                .ok()?;
-            Some((entry.uid().to_owned(), Maintained::of(pass, entry, &objects)))
-        };
-        self.maintained.extend(
-            concurrently(due.into_iter().take(MOST_WRITES).map(restore))
-                .await
-                .into_iter()
-                .flatten(),
-        );
     }
 
     /// Asks the API server for a Job that the watch has lost, and relabels it if it is still ours.
@@ -241,7 +155,7 @@ impl Launcher {
 }
 
 /// A `rehearsal` creates everything but the Job, and only asks whether that would be accepted.
-async fn create(pass: &Pass<'_>, entry: &JobEntry, rehearsal: bool) -> Result<Maintained, Failure> {
+async fn create(pass: &Pass<'_>, entry: &JobEntry, rehearsal: bool) -> Result<Vec<Value>, Failure> {
     let (context, found) = (pass.context, &entry.job);
     let platform = pass.scene.platform.for_job(found);
     let gpu = job::check(found, &platform).map_err(|error| Failure::Spec(error.to_string()))?;
@@ -279,7 +193,7 @@ async fn create(pass: &Pass<'_>, entry: &JobEntry, rehearsal: bool) -> Result<Ma
     if let Some(runner) = rehearsed {
         children::rehearse(context, &runner).await?;
     }
-    Ok(Maintained::of(pass, entry, &objects))
+    Ok(objects)
 }
 
 /// Volcano would use a Service of the job's name, whoever's it is, and later delete it.

@@ -1,16 +1,20 @@
-//! LatticeJobs. `attempts` follows those that are admitted, and `launch` creates their objects.
-//! Those that wait are `prepared`, and then admitted by our `queues`, by `kueue`, or at once.
+//! LatticeJobs. `attempts` follows those that are admitted, `launch` creates their objects and
+//! `upkeep` restores them. Those that wait are `prepared`, and then admitted by our `queues`, by
+//! `kueue`, or at once.
 
 mod accounts;
 mod attempts;
-mod kueue;
+mod charges;
+pub(crate) mod kueue;
 mod launch;
 mod prepared;
 mod queues;
 mod round;
+mod upkeep;
 
 use std::{collections::HashMap, rc::Rc};
 
+pub(crate) use attempts::runner_kind;
 use lattice_common::{
     api::{JobPhase, LatticeJob, LatticeJobSpec, LatticeJobStatus},
     cluster::ClusterError,
@@ -20,8 +24,6 @@ use lattice_controller::{
     fleet::pods::PodFacts,
     lifecycle::{self, Grant},
 };
-
-pub(crate) use attempts::runner_kind;
 pub(crate) use prepared::Prepared;
 
 use crate::{
@@ -146,7 +148,7 @@ impl Jobs {
             pods_of.entry(child).or_default().push(pod);
         }
         let pass = &Pass { context, fleet, scene, children, shapes, pods: &pods, pods_of };
-        launcher.retry_blocked(pass).await;
+        launcher.retry_blocked(pass, roster).await;
         if context.options.admission == AdmissionMode::Native {
             queues.charge(context, roster);
         }
@@ -156,7 +158,7 @@ impl Jobs {
         admit(pass, roster, launcher, queues).await?;
         roster.catch_up(context);
         launcher.launch(pass, attempts::just_admitted(pass, roster, &earlier)).await?;
-        launcher.maintain(pass, roster, &standing).await;
+        launcher.upkeep.pass(pass, roster, &standing).await;
         Ok(())
     }
 }
@@ -187,7 +189,7 @@ async fn admit(
     }
     match context.options.admission {
         AdmissionMode::Native => queues.pass(pass, roster, &candidates).await?,
-        AdmissionMode::Kueue => kueue::pass(pass, &candidates).await?,
+        AdmissionMode::Kueue => kueue::pass(pass, roster, &candidates).await?,
         AdmissionMode::Off => {}
     }
     store_all(context, at_once).await?;

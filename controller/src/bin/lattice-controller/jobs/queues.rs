@@ -8,20 +8,16 @@ use std::{
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use lattice_common::{
-    api::{LatticeJob, names},
-    cluster::ClusterError,
-    duration::between,
-    metrics::NO_LABELS,
-};
+use lattice_common::{api::names, cluster::ClusterError, duration::between, metrics::NO_LABELS};
 use lattice_controller::{
     admission::{self, Admitted, Decision, Input, Ledger, Memory, Policy, Summary, Waiting},
-    lifecycle::{self},
+    lifecycle,
 };
 
 use super::{
     Candidate, Pass, Update,
     accounts::{Accounts, attempt_key},
+    charges::{Charges, charged_queue},
     round::{Round, queue_states},
     store_all,
 };
@@ -52,8 +48,7 @@ pub(super) struct Queues {
     /// Moves on by [`TELLING`] for each job that is told why it waits, and never passes the present.
     told_until: Timestamp,
     last_admission: Timestamp,
-    /// By attempt: its queue and what it counts for, until its last pod has stopped.
-    charged: HashMap<String, (String, i64)>,
+    charges: Charges,
 }
 
 impl Queues {
@@ -63,18 +58,8 @@ impl Queues {
 
     /// Notes what each attempt counts for, before any is given the chance to end.
     pub(super) fn charge(&mut self, context: &Context<'_>, roster: &Roster) {
-        let Ok(policy) = self.policy(context) else { return };
-        for entry in roster.started().map(|listed| &listed.entry) {
-            let milli = entry.job.admission().map_or(0, |admission| admission.milli_gpu);
-            if milli > 0
-                && !self.charged.contains_key(attempt_key(entry))
-                && let Some(queue) = charged_queue(&policy, &entry.job)
-            {
-                self.charged.insert(
-                    attempt_key(entry).to_owned(),
-                    (policy.queues[queue].name.clone(), milli),
-                );
-            }
+        if let Ok(policy) = self.policy(context) {
+            self.charges.note(&policy, roster);
         }
     }
 
@@ -132,7 +117,8 @@ impl Queues {
         let (waiting, entries, misplaced) = sort_into_queues(pass, roster, &policy, candidates);
         let (admitted_entries, mut admitted): (Vec<_>, Vec<_>) =
             self.admitted(roster, &policy, now).into_iter().unzip();
-        self.charge_stragglers(pass, &policy, &mut admitted);
+        self.charges.note(&policy, roster);
+        self.charges.add_stragglers(pass, &policy, &mut admitted);
         let accounts = Accounts::read(context);
         let ledger =
             if waiting.is_empty() { Ledger::default() } else { accounts.ledger(pass, roster) };
@@ -177,36 +163,6 @@ impl Queues {
         told
     }
 
-    /// Adds the attempts of finished and deleted jobs whose pods are still stopping.
-    fn charge_stragglers<'a>(
-        &mut self,
-        pass: &'a Pass<'a>,
-        policy: &Policy,
-        admitted: &mut Vec<Admitted<'a>>,
-    ) {
-        let current = admitted.iter().filter_map(|job| {
-            Some((job.attempt.to_owned(), (policy.queues[job.queue?].name.clone(), job.milli)))
-        });
-        for (attempt, (queue, milli)) in std::mem::replace(&mut self.charged, current.collect()) {
-            let live = pass
-                .pods_of
-                .get_key_value(attempt.as_str())
-                .filter(|(_, pods)| pods.iter().any(|pod| pod.node.is_some() && !pod.has_ended()));
-            if let Some((key, _)) = live.filter(|_| !self.charged.contains_key(&attempt)) {
-                admitted.push(Admitted {
-                    attempt: key,
-                    queue: policy.queue(&queue),
-                    priority: 0,
-                    milli,
-                    since: pass.context.now,
-                    evictable: false,
-                    stopping: true,
-                });
-                self.charged.insert(attempt, (queue, milli));
-            }
-        }
-    }
-
     fn admitted<'a>(
         &mut self,
         roster: &'a Roster,
@@ -244,11 +200,6 @@ impl Queues {
         }
         all
     }
-}
-
-fn charged_queue(policy: &Policy, job: &LatticeJob) -> Option<usize> {
-    let stored = job.status.as_ref().and_then(|status| status.queue.as_ref());
-    stored.map_or_else(|| policy.queue_of(job).ok(), |name| policy.queue(name))
 }
 
 /// The jobs that have a queue, with their entries, and updates for those that have none.

@@ -1,13 +1,15 @@
 //! What one plan comes to: admissions, evictions, the reasons of those that wait, and metrics.
 
-use super::{Pass, Update};
-use crate::{context::Context, world::facts::JobEntry};
+use std::collections::HashMap;
+
 use lattice_common::metrics::sample;
 use lattice_controller::{
     admission::{self, Decision, Input, Plan, QueueState, Summary, Wait},
     lifecycle::{self, Grant},
 };
-use std::collections::HashMap;
+
+use super::{Pass, Update};
+use crate::{context::Context, world::facts::JobEntry};
 
 /// So many jobs at the front have their message kept current. The others' would be a storm of writes.
 const KEPT_CURRENT: usize = 3;

@@ -1,34 +1,31 @@
 //! The model cache: pinning each revision once, telling agents what to keep and whose turn it is to
 //! fetch, and labelling the nodes that have a version.
 
+mod pins;
 mod progress;
 mod turns;
 
-use progress::{across_fleet, export, label_nodes};
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
-use futures::FutureExt;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use lattice_common::{
-    api::{FleetModel, ModelCache, ModelSource, ModelSpec, names},
-    duration::{after, between},
-    model::{
-        Access, Address, ErrorKind, ListedModel, ModelError, ModelList, Origin, Pin, Selection,
-        http::Patience, is_hex,
-    },
+    api::{Backends, FleetModel, JobPhase, ModelCache, names},
+    duration::between,
+    model::{ListedModel, ModelList},
 };
 use lattice_controller::compile::Workload;
+use progress::{across_fleet, export, label_nodes};
 use serde_json::json;
-use tokio::task::JoinSet;
 
 use crate::{
     context::{Context, named},
     nodes::Fleet,
     platform::cluster_in_force,
+    roster::Roster,
 };
 
 const LEAST_GAP: Duration = Duration::from_millis(250);
@@ -42,39 +39,16 @@ pub(crate) struct Catalogue {
     pub(crate) fleet: Vec<FleetModel>,
 }
 
-/// An unpinned model, with the version of the Secret that it is asked for with.
-type Request = (Pin, Option<String>);
-
 #[derive(Default)]
 pub(crate) struct Models {
     pub(crate) catalogue: Catalogue,
     last_pass: Option<(Timestamp, u64)>,
-    resolving: JoinSet<(Request, Result<String, ModelError>)>,
-    /// By name: the latest request, and once it has ended, its result and when to ask again.
-    requests: HashMap<String, (Request, Option<Resolved>)>,
+    pins: pins::Pins,
     turns: turns::Turns,
 }
 
-type Resolved = (Result<String, ModelError>, Timestamp);
-
-fn unpinned(spec: &ModelSpec) -> Pin {
-    let address = match spec.source {
-        ModelSource::HuggingFace => Address::Hub(spec.name.clone()),
-        ModelSource::Imported => Address::Folder(spec.name.clone().into()),
-        ModelSource::S3 => Address::S3(spec.uri.clone().unwrap_or_default()),
-    };
-    let selection = Selection { include: spec.include.clone(), exclude: spec.exclude.clone() };
-    Pin {
-        name: spec.name.clone(),
-        address,
-        revision: spec.revision.clone().unwrap_or_else(|| "main".to_owned()),
-        commit: String::new(),
-        selection,
-    }
-}
-
 impl Models {
-    pub(crate) async fn pass(&mut self, context: &Context<'_>, fleet: &Fleet) {
+    pub(crate) async fn pass(&mut self, context: &Context<'_>, fleet: &Fleet, roster: &Roster) {
         let (world, now) = (context.world, context.now);
         let cache =
             cluster_in_force(world).and_then(|cluster| cluster.spec.gpu.model_cache.clone());
@@ -86,22 +60,10 @@ impl Models {
             return;
         }
         self.last_pass = Some((now, world.clusters.version()));
-        while let Some(Some(Ok((request, result)))) = self.resolving.join_next().now_or_never() {
-            let wait = if result.as_ref().is_err_and(|error| error.kind == ErrorKind::Unreachable) {
-                30
-            } else {
-                600
-            };
-            if let Some((_, outcome)) =
-                self.requests.get_mut(&request.0.name).filter(|(latest, _)| *latest == request)
-            {
-                *outcome = Some((result, after(now, Duration::from_secs(wait))));
-            }
-        }
         let earlier = stored.and_then(|map| ModelList::in_config_map(&map)).unwrap_or_default();
         let (cache, mut problems, mut models) =
             (cache.unwrap_or_default(), BTreeMap::new(), Vec::<ListedModel>::new());
-        self.requests.retain(|name, _| cache.models.iter().any(|spec| spec.name == *name));
+        self.pins.collect(&cache, now);
         for spec in &cache.models {
             if models.iter().any(|listed| listed.pin.name == spec.name) {
                 continue;
@@ -110,6 +72,7 @@ impl Models {
                 earlier.models.iter().find(|listed| listed.current && listed.pin.name == spec.name);
             // Until a new revision is pinned, the one before stays.
             let pin = self
+                .pins
                 .pin(context, spec, before)
                 .map_err(|why| problems.insert(spec.name.clone(), why))
                 .ok()
@@ -125,7 +88,7 @@ impl Models {
         }
         let versions: BTreeMap<_, _> =
             models.iter().map(|listed| (listed.pin.name.clone(), listed.pin.version())).collect();
-        let (used, awaited) = demand(context, &cache, &versions);
+        let (used, awaited) = demand(context, roster, &cache, &versions);
         let is_retained = |listed: &&ListedModel| {
             used.contains(&listed.pin.version())
                 && versions.get(&listed.pin.name) != Some(&listed.pin.version())
@@ -170,69 +133,17 @@ impl Models {
         export(context, fleet, &self.catalogue);
         label_nodes(context, fleet, &list).await;
     }
-
-    /// The list that we published is the record of what was pinned, so a restart pins nothing again.
-    fn pin(
-        &mut self,
-        context: &Context<'_>,
-        spec: &ModelSpec,
-        before: Option<&ListedModel>,
-    ) -> Result<Pin, String> {
-        let wanted = unpinned(spec);
-        if let Some(before) = before.filter(|before| before.pin.answers(&wanted)) {
-            return Ok(before.pin.clone());
-        }
-        if spec.source != ModelSource::S3 && is_hex(&wanted.revision, 40) {
-            return Ok(Pin { commit: wanted.revision.clone(), ..wanted });
-        }
-        let (mut access, mut request) = (Access::from_environment(), (wanted, None));
-        if let Some(name) = &spec.secret_ref {
-            let namespace = &context.options.namespace;
-            let secret = context
-                .world
-                .secrets
-                .get(namespace, name)
-                .ok_or_else(|| format!("its Secret {namespace}/{name} was not found"))?;
-            (access, request.1) = (access.with_secret(&secret), secret.resource_version());
-        }
-        match self
-            .requests
-            .get(&spec.name)
-            .filter(|(latest, _)| *latest == request)
-            .map(|(_, outcome)| outcome)
-        {
-            Some(Some((Ok(commit), _))) => return Ok(Pin { commit: commit.clone(), ..request.0 }),
-            Some(Some((Err(error), next_try))) if *next_try > context.now => {
-                return Err(format!("{}: {error}", error.kind));
-            }
-            Some(None) => {}
-            _ => {
-                self.requests.insert(spec.name.clone(), (request.clone(), None));
-                self.resolving.spawn_local(async move {
-                    let resolve = async {
-                        Origin::open(&request.0.address, &access, Patience::default())?
-                            .resolve(&request.0.revision)
-                            .await
-                    };
-                    let result = resolve.await;
-                    (request, result)
-                });
-            }
-        }
-        Err("its revision is being pinned".to_owned())
-    }
 }
 
 /// The versions that workloads or their pods hold on to, and those that a workload waits for.
 fn demand(
     context: &Context<'_>,
+    roster: &Roster,
     cache: &ModelCache,
     current: &BTreeMap<String, String>,
 ) -> (BTreeSet<String>, BTreeSet<String>) {
     let (world, mut used, mut awaited) = (context.world, BTreeSet::new(), BTreeSet::new());
-    let mut note = |workload: Workload<'_>,
-                    recorded: Option<&lattice_common::api::Backends>,
-                    is_waiting: bool| {
+    let mut note = |workload: Workload<'_>, recorded: Option<&Backends>, is_waiting: bool| {
         let newest = || {
             workload
                 .needed_models(Some(cache))
@@ -245,12 +156,12 @@ fn demand(
         awaited.extend(versions.iter().filter(|_| is_waiting).cloned());
         used.extend(versions);
     };
-    for entry in world.jobs.all().iter().filter(|entry| !entry.job.phase().is_finished()) {
+    for entry in roster.unfinished() {
         let job = &entry.job;
         note(
             Workload::from(job),
             job.status.as_ref().and_then(|status| status.backends.as_ref()),
-            job.phase() != lattice_common::api::JobPhase::Running,
+            job.phase() != JobPhase::Running,
         );
     }
     for service in world.services.all() {

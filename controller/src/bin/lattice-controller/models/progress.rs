@@ -1,10 +1,7 @@
 //! How far the nodes are with each model, as a status, as metrics and as their labels.
 
-use super::Catalogue;
-use crate::{
-    context::{Context, MOST_WRITES, concurrently, patch_params},
-    nodes::{Fleet, Known},
-};
+use std::collections::{BTreeMap, BTreeSet};
+
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, ResourceExt, api::Patch};
 use lattice_common::{
@@ -14,11 +11,16 @@ use lattice_common::{
     model::{ModelList, Pin, node_label},
 };
 use serde_json::json;
-use std::collections::{BTreeMap, BTreeSet};
+
+use super::Catalogue;
+use crate::{
+    context::{Context, MOST_WRITES, concurrently, patch_params},
+    nodes::{Fleet, Known},
+};
 
 /// `None` for a node that runs no cache, or whose report no longer holds.
 pub(super) fn reports(known: &Known) -> Option<&[ModelReport]> {
-    known.member().report.filter(|_| known.standing.is_heard())?.models.as_deref()
+    known.member().current_report(&known.standing)?.models.as_deref()
 }
 
 pub(super) fn across_fleet(

@@ -1,16 +1,18 @@
 //! Whose turn it is to fetch from the models' sources.
 
-use super::progress::reports;
-use crate::nodes::Fleet;
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
+
 use jiff::Timestamp;
 use lattice_common::{
     api::{ModelCache, ModelState},
     duration::{after, between},
 };
-use std::{
-    collections::{BTreeSet, HashMap},
-    time::Duration,
-};
+
+use super::progress::reports;
+use crate::nodes::Fleet;
 
 /// A node that shows no progress for this long loses its turn, for as long again.
 const IDLE_TURN: Duration = Duration::from_mins(2);

@@ -1,21 +1,25 @@
 //! Holder pods, for which the kubelet mounts a claim on a node, so that the driver can bind it from there.
 
-use super::mounts::{Mounts, Place, publish};
-use super::volumes::{Volume, Volumes};
-use crate::{
-    context::{Context, post_params},
-    nodes::Fleet,
+use std::{
+    collections::{BTreeSet, HashMap},
+    rc::Rc,
+    time::Duration,
 };
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Resource, ResourceExt, api::DeleteParams};
 use lattice_common::{api::names, cluster::call, duration::after, mounts::plan_name};
 use lattice_controller::fleet::pods::{PodFacts, PodPhase};
 use serde_json::json;
-use std::{
-    collections::{BTreeSet, HashMap},
-    rc::Rc,
-    time::Duration,
+
+use super::{
+    mounts::{Mounts, Place, publish},
+    volumes::{Volume, Volumes},
+};
+use crate::{
+    context::{Context, post_params},
+    nodes::Fleet,
 };
 
 const RETRY: Duration = Duration::from_secs(5);

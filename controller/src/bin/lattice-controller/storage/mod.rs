@@ -18,9 +18,9 @@ use lattice_common::{api::names, cluster::call};
 use lattice_controller::compile::Attachments;
 use serde::de::DeserializeOwned;
 use serde_json::json;
+use target::Target;
 
 use crate::{context::Context, nodes::Fleet, roster::Roster, world::Store};
-use target::Target;
 
 #[derive(Default)]
 pub(crate) struct Storage {

@@ -8,9 +8,9 @@ use std::{
 use k8s_openapi::api::core::v1::{
     Event, Node, NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim,
 };
-use kube::Resource;
 use lattice_common::{
     api::{LatticeJob, NodeReport, names},
+    cluster::trimmed,
     quantity,
     snapshot::SectionPool,
 };
@@ -18,11 +18,6 @@ use lattice_controller::lifecycle::ChildJob;
 use serde_json::{Value, json};
 
 use super::Kind;
-
-pub(super) fn trimmed<K: Resource>(mut object: K) -> K {
-    object.meta_mut().managed_fields = None;
-    object
-}
 
 pub(super) fn report(report: NodeReport) -> NodeReport {
     thread_local!(static SECTIONS: RefCell<SectionPool> = RefCell::default());

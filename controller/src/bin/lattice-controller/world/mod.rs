@@ -7,6 +7,7 @@ mod raw;
 mod store;
 mod watches;
 
+use facts::{Child, Claim, JobEntry};
 use k8s_openapi::{
     api::{
         apps::v1::DaemonSet,
@@ -18,22 +19,22 @@ use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
+pub(crate) use kinds::{KINDS, Kind};
 use kube::core::PartialObjectMeta;
-use lattice_common::api::{
-    DriftWatch, LatticeCluster, LatticeJob, LatticeService, NodeRecipe, NodeReport, ProjectStorage,
-    StorageAttachment,
+use lattice_common::{
+    api::{
+        DriftWatch, LatticeCluster, LatticeJob, LatticeService, NodeRecipe, NodeReport,
+        ProjectStorage, StorageAttachment,
+    },
+    cluster::trimmed,
 };
 use lattice_controller::fleet::{
     Heartbeat,
     devices::{DraClaim, DraDevice, dra_devices},
     pods::PodFacts,
 };
-
-use serde_json::Value;
-
-use facts::{Child, Claim, JobEntry, trimmed};
-pub(crate) use kinds::{KINDS, Kind};
 pub(crate) use raw::Raw;
+use serde_json::Value;
 pub(crate) use store::{Key, Store};
 pub(crate) use watches::Watches;
 

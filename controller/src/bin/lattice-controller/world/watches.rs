@@ -13,7 +13,6 @@ use lattice_common::{
     api::{SharingMode, names},
     cluster::{self, ClusterError},
 };
-
 use tokio::{
     sync::mpsc,
     task::{AbortHandle, JoinSet},
