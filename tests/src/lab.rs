@@ -89,11 +89,22 @@ impl Lab {
         self.folder.path().join(format!("{name}-{}.log", self.started.get()))
     }
 
-    pub fn start_controller(&self, arguments: &str) -> Process {
+    fn controller(&self) -> std::process::Command {
         let mut command = self.program("lattice-controller");
-        command.args(
-            format!("--metrics-port 0 --metrics-address 127.0.0.1 {arguments}").split_whitespace(),
-        );
+        command.args(["--metrics-port", "0", "--metrics-address", "127.0.0.1"]);
+        command
+    }
+
+    pub fn start_controller(&self, arguments: &str) -> Process {
+        let mut command = self.controller();
+        command.args(arguments.split_whitespace());
+        Process::start(command, &self.log_file("controller"))
+    }
+
+    /// A controller that pins models at this hub.
+    pub fn start_controller_with(&self, hub: &crate::Hub) -> Process {
+        let mut command = self.controller();
+        command.env("HF_ENDPOINT", &hub.endpoint);
         Process::start(command, &self.log_file("controller"))
     }
 

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     storage::lab_with_storage,
-    support::{resource, submit, text},
+    support::{DRIVER_580, resource, submit, text},
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -158,11 +158,7 @@ fn no_job_is_lost_run_twice_or_misplaced_and_everything_recovers_unaided() {
         "latticeclusters/lab",
         &json!({"spec": {"gpu": {"modelCache": {"models": [{"name": "org/llm"}]}}}}),
     );
-    lab.apply(&resource(
-        "NodeRecipe",
-        "r",
-        "constraints: [{name: GPU.smi.driver, value: '>= 580'}]",
-    ));
+    lab.apply(&resource("NodeRecipe", "r", DRIVER_580));
     lab.apply(&resource("ProjectStorage", "data", "backend: shared, size: 1Gi"));
     let hosts: Vec<_> = ["gpu-1", "gpu-2", "bad"].map(|name| lab.add_node(name)).into();
     hosts[2].install_driver(OLD_DRIVER);

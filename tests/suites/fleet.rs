@@ -4,13 +4,9 @@ use lattice_lab::{Behaviour, GOOD_DRIVER, Lab, OLD_DRIVER, eventually, run, unti
 use serde_json::{Value, json};
 
 use crate::support::{
-    assert_mentions, await_controller_passes, await_passes, check, nodes_of, resource, submit,
-    text, version,
+    DRIVER_580, LABEL, assert_mentions, await_controller_passes, await_passes, check, nodes_of,
+    resource, submit, text, version,
 };
-
-const DRIVER_580: &str =
-    "constraints: [{name: GPU.smi.driver, value: '>= 580', remediation: Upgrade the driver.}]";
-const LABEL: &str = "/metadata/labels/aicr.nvidia.com~1recipe-compliant";
 
 fn await_condition(lab: &Lab, node: &str, reason: &str) {
     lab.await_object(&format!("nodes/{node}"), reason, |node| {

@@ -155,3 +155,22 @@ fn install_checks_first_resumes_spares_other_peoples_add_ons_and_is_undone() {
         assert!(lab.get(kept).is_object(), "{kept}");
     }
 }
+
+#[test]
+fn a_second_install_keeps_the_prometheus_that_the_first_was_given() {
+    let lab = Lab::without_lattice();
+    let file = lab.file("cluster.yaml", &resource("LatticeCluster", "c", ""));
+    let charts = file.with_file_name("charts");
+    add_chart(&charts, "prometheus-adapter", "");
+    let install = format!(
+        "install -f {} --charts {} --no-wait --skip gpu-operator --skip volcano",
+        file.display(),
+        charts.display()
+    );
+    let first = "--image i:1 --allow-unencrypted-traffic --prometheus http://metrics.example:9091";
+    lab.lattice(&format!("{install} {first}")).success();
+    lab.lattice(&install).success();
+    let given = lab
+        .kubectl("get configmaps -A --field-selector metadata.name=prometheus-adapter -o yaml", "");
+    assert_mentions(given.success(), &["metrics.example", "9091"]);
+}

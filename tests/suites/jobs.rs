@@ -190,3 +190,18 @@ spec:
     lab.await_message(&submit(&lab, "quota", "gpu: {}"), "exceeded quota");
     assert_eq!(text(&lab.get(&first)["status"]["phase"]), "Running");
 }
+
+#[test]
+fn a_running_job_whose_job_loses_our_label_gets_it_back_and_goes_on() {
+    let lab = Lab::start();
+    lab.open_for_jobs();
+    let _running = (lab.start_controller(""), lab.add_fleet(1));
+    let job = submit(&lab, "stripped", "gpu: {}");
+    lab.await_field(&job, "/status/phase", "Running");
+    let (label, us) = lattice_common::api::names::MANAGED_BY_LABEL;
+    lab.patch("default/jobs/stripped", &json!({"metadata": {"labels": {label: null}}}));
+    lab.await_object("default/jobs/stripped", "its label", |child| {
+        child["metadata"]["labels"][label] == us
+    });
+    assert_eq!(lab.get(&job)["status"]["attempts"], 1);
+}

@@ -1,11 +1,6 @@
-//! The lab's own promises: how it finds its binaries, and that nothing outlives it.
+//! How the lab finds its binaries.
 
-use std::{
-    fs,
-    io::{BufRead, BufReader, Write},
-    net::TcpListener,
-    path::Path,
-};
+use std::{fs, path::Path};
 
 use lattice_common::text::hex;
 use lattice_lab::{
@@ -13,6 +8,8 @@ use lattice_lab::{
     scratch_folder,
 };
 use sha2::{Digest, Sha256};
+
+use crate::support::serve;
 
 /// Lays files out as the release sites do. Each program's content is its own name.
 fn release_file(path: &str, damaged: &str) -> Vec<u8> {
@@ -42,25 +39,7 @@ fn release_file(path: &str, damaged: &str) -> Vec<u8> {
 }
 
 fn places(cache: &Path, damaged: &'static str) -> Places {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let request: Vec<_> = BufReader::new(&stream)
-                .lines()
-                .map_while(Result::ok)
-                .take_while(|line| !line.is_empty())
-                .collect();
-            let body = release_file(request[0].split(' ').nth(1).unwrap(), damaged);
-            write!(
-                stream,
-                "HTTP/1.1 200 OK\r\ncontent-length: {}\r\nconnection: close\r\n\r\n",
-                body.len()
-            )
-            .unwrap();
-            stream.write_all(&body).unwrap();
-        }
-    });
+    let url = format!("http://{}", serve(move |path| release_file(path, damaged)));
     Places {
         folders: Vec::new(),
         cache: cache.to_owned(),

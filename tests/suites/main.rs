@@ -20,6 +20,7 @@ mod models;
 mod offline;
 mod peers;
 mod reference;
+mod restarts;
 mod rights;
 mod root;
 mod services;

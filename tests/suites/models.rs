@@ -1,23 +1,12 @@
 //! The model cache in a cluster: pinning, pacing, admission and repair.
 
-use lattice_lab::{Hub, Lab, Process, eventually, until, weights};
+use lattice_lab::{Hub, Lab, eventually, until, weights};
 use serde_json::{Value, json};
 
 use crate::{
     cache::damage,
     support::{assert_mentions, await_controller_passes, nodes_of, resource, submit, text},
 };
-
-pub(crate) fn start_controller(lab: &Lab, hub: &Hub) -> Process {
-    let mut command = lab.program("lattice-controller");
-    command.env("HF_ENDPOINT", &hub.endpoint).args([
-        "--metrics-port",
-        "0",
-        "--metrics-address",
-        "127.0.0.1",
-    ]);
-    Process::start(command, &lab.file("controller.log", ""))
-}
 
 fn list(lab: &Lab, storage: &str, models: &str) {
     let cache = format!("storage: {storage}, maxConcurrentNodes: 1, models: [{models}]");
@@ -43,7 +32,7 @@ fn a_job_takes_no_gpu_before_its_model_is_there_and_keeps_the_commit_that_it_sta
     lab.open_for_jobs();
     let first = hub.publish("org/llm", "main", &[("m.safetensors", &weights(1, 4 << 20))]);
     hub.state().faults.gated = true;
-    let controller = start_controller(&lab, &hub);
+    let controller = lab.start_controller_with(&hub);
     let (hosts, _agents) = lab.add_fleet(2);
     let mut caches: Vec<_> =
         hosts.iter().map(|host| lab.start_cache(host, &hub.endpoint)).collect();
@@ -84,7 +73,7 @@ fn a_job_takes_no_gpu_before_its_model_is_there_and_keeps_the_commit_that_it_sta
     );
 
     controller.terminate();
-    let controller = start_controller(&lab, &hub);
+    let controller = lab.start_controller_with(&hub);
     await_controller_passes(&controller, 2);
     assert_eq!(
         hub.state().requests.iter().filter(|(_, path, _)| path.contains("/revision/")).count(),

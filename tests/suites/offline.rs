@@ -1,11 +1,11 @@
 //! The CLI with no cluster.
 
-use std::{fs, io::Write, net::TcpListener};
+use std::fs;
 
 use lattice_lab::{OLD_DRIVER, SimulatedHost, run};
 use serde_json::json;
 
-use crate::support::{assert_committed, assert_mentions, check, offline, resource};
+use crate::support::{assert_committed, assert_mentions, check, offline, resource, serve};
 
 #[track_caller]
 fn assert_pinned(arguments: &str, path: &str) {
@@ -105,16 +105,8 @@ fn diff_compares_a_recipe_with_a_snapshot_and_two_snapshots() {
         &["verdict: non-compliant", "Upgrade the driver."],
     );
 
-    let server = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}/recipe.yaml", server.local_addr().unwrap());
-    std::thread::spawn(move || {
-        let (mut stream, body) = (
-            server.accept().unwrap().0,
-            format!("constraints: [{{name: GPU.smi.driver, value: {OLD_DRIVER}}}]"),
-        );
-        assert!(std::io::Read::read(&mut stream, &mut [0; 4096]).unwrap() > 0);
-        write!(stream, "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{body}", body.len()).unwrap();
-    });
+    let recipe = format!("constraints: [{{name: GPU.smi.driver, value: {OLD_DRIVER}}}]");
+    let url = format!("http://{}/recipe.yaml", serve(move |_| recipe.clone().into()));
     let fetched = offline(
         &format!("diff --recipe {url} --snapshot - -o json"),
         &fs::read_to_string(&before).unwrap(),

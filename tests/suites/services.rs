@@ -36,8 +36,12 @@ fn a_service_follows_its_spec_and_its_callers_and_leaves_replicas_to_the_autosca
         &json!({"spec": {"replicas": {"min": 2, "max": null, "autoscaling": null}}}),
     );
     lab.await_field("default/horizontalpodautoscalers/llm", "", Value::Null);
-    lab.await_message(service, "2 of 2 replicas ready");
-    assert_mentions(lab.lattice("get services").success(), &["2/2", "llm.default.svc:8000"]);
+    let listed = lattice_lab::until(
+        "both replicas",
+        || lab.lattice("get services").stdout,
+        |table| table.contains("2/2"),
+    );
+    assert_mentions(listed, &["2 of 2 replicas ready", "llm.default.svc:8000"]);
     lattice_lab::until(
         "old replicas to go",
         || lab.lattice("get gpus --cluster lab").stdout,

@@ -1,11 +1,19 @@
 //! Short ways to say what tests keep saying.
 
-use std::fs;
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    net::{SocketAddr, TcpListener},
+};
 
 use lattice_lab::{
     Cluster, Finished, Process, SimulatedHost, eventually, program, run_with_input, workspace,
 };
 use serde_json::{Value, json};
+
+pub(crate) const DRIVER_580: &str =
+    "constraints: [{name: GPU.smi.driver, value: '>= 580', remediation: Upgrade the driver.}]";
+pub(crate) const LABEL: &str = "/metadata/labels/aicr.nvidia.com~1recipe-compliant";
 
 /// The first check whose name starts with `name`, in a judgement or a report's status.
 #[track_caller]
@@ -120,6 +128,23 @@ pub(crate) fn offline(arguments: &str, input: &str) -> Finished {
         program("lattice").current_dir(workspace()).args(arguments.split_whitespace()),
         input,
     )
+}
+
+/// An HTTP server on loopback that answers each path with its `body`.
+pub(crate) fn serve(body: impl Fn(&str) -> Vec<u8> + Send + 'static) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            let head = lines.take_while(|line| !line.is_empty()).collect::<String>();
+            let body = body(head.split(' ').nth(1).unwrap_or_default());
+            let start = "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-type: text/plain";
+            let head = format!("{start}\r\ncontent-length: {}\r\n\r\n", body.len());
+            drop(stream.write_all(&[head.as_bytes(), &body].concat()));
+        }
+    });
+    address
 }
 
 pub(crate) fn project_file(path: &str) -> String {

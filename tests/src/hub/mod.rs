@@ -12,10 +12,10 @@ use std::{
 
 use lattice_common::text::hex;
 use serde_json::{Value, json};
+use server::Server;
 use sha2::{Digest, Sha256};
 
 use crate::scratch_folder;
-use server::Server;
 
 const LARGE: usize = 1024;
 

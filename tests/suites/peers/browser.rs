@@ -4,9 +4,8 @@ use lattice_lab::{Browser, Console, Hub, OLD_DRIVER, weights};
 use serde_json::Value;
 
 use crate::{
-    models::start_controller,
     storage::{attachment, lab_with_storage},
-    support::{resource, submit},
+    support::{DRIVER_580, resource, submit},
 };
 
 fn picture(browser: &Browser, name: &str) {
@@ -25,12 +24,8 @@ fn a_job_is_created_storage_comes_and_goes_and_a_node_turns_bad_without_a_reload
     hub.state().faults.allowance = Some(5 << 20);
     lab.patch("latticeclusters/lab", &serde_json::json!({"spec": {"gpu": {"modelCache": {"maxConcurrentNodes": 1, "models": [{"name": "org/llm"}]}}}}));
     lab.set_policy("{defaultQueue: research, queues: [{name: research, guaranteeGPU: 16000, maxGPU: 40000, borrow: true}, {name: serving, guaranteeGPU: 8000}]}");
-    lab.apply(&resource(
-        "NodeRecipe",
-        "r",
-        "constraints: [{name: GPU.smi.driver, value: '>= 580', remediation: Upgrade the driver.}]",
-    ));
-    let _controller = start_controller(&lab, &hub);
+    lab.apply(&resource("NodeRecipe", "r", DRIVER_580));
+    let _controller = lab.start_controller_with(&hub);
     let (hosts, _agents) = lab.add_fleet(5);
     let _caches: Vec<_> =
         hosts[..3].iter().map(|host| lab.start_cache(host, &hub.endpoint)).collect();
@@ -118,6 +113,7 @@ fn a_job_is_created_storage_comes_and_goes_and_a_node_turns_bad_without_a_reload
     browser.await_text("main", "deleted for good");
     picture(&browser, "delete");
     browser.fill("[name=confirm]", "results\n");
+    browser.await_text("[role=status]", "projectstorage/results deleted");
     lab.await_field("default/projectstorages/results", "", Value::Null);
     drop(console);
     browser.await_text("#stopped:not([hidden])", "Run lattice ui again");

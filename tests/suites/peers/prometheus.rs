@@ -1,19 +1,11 @@
 //! The dashboards and alerts, against a real Prometheus that scrapes the lab.
 
-use std::{
-    fs,
-    io::{Read, Write},
-    net::TcpListener,
-    process::Command,
-};
+use std::{fs, process::Command};
 
 use lattice_lab::{Hub, Lab, OLD_DRIVER, Process, free_port, run, until, workspace};
 use serde_json::{Value, json};
 
-use crate::{
-    models::start_controller,
-    support::{assert_mentions, project_file, resource, submit, text},
-};
+use crate::support::{DRIVER_580, assert_mentions, project_file, resource, serve, submit, text};
 
 fn tool(name: &str) -> Command {
     let mut command = Command::new(name);
@@ -36,18 +28,7 @@ fn the_alerts_fire_when_they_should_and_each_has_a_remedy() {
 
 /// Stands in for NVIDIA's exporter, which needs a GPU.
 fn dcgm_exporter() -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = listener.local_addr().unwrap().port();
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            drop(stream.read(&mut [0; 4096]));
-            drop(write!(
-                stream,
-                "HTTP/1.0 200 OK\r\ncontent-type: text/plain\r\n\r\nDCGM_FI_DEV_GPU_UTIL{{Hostname=\"gpu-1\"}} 73\n"
-            ));
-        }
-    });
-    port
+    serve(|_| b"DCGM_FI_DEV_GPU_UTIL{Hostname=\"gpu-1\"} 73\n".into()).port()
 }
 
 #[test]
@@ -56,15 +37,11 @@ fn every_panel_has_data_and_every_alert_watches_a_real_series() {
     let (lab, hub) = (Lab::start(), Hub::start());
     lab.open_for_jobs();
     hub.publish("org/llm", "main", &[("m.safetensors", b"weights")]);
-    let controller = start_controller(&lab, &hub);
+    let controller = lab.start_controller_with(&hub);
     let (hosts, agents) = lab.add_fleet(2);
     let _cache = lab.start_cache(&hosts[0], &hub.endpoint);
     lab.apply(&resource("LatticeCluster", "lab", "compliance: {allowUnencryptedTraffic: true}, gpu: {modelCache: {models: [{name: org/llm}]}}"));
-    lab.apply(&resource(
-        "NodeRecipe",
-        "r",
-        "constraints: [{name: GPU.smi.driver, value: '>= 580'}]",
-    ));
+    lab.apply(&resource("NodeRecipe", "r", DRIVER_580));
     lab.apply(&resource("DriftWatch", "w", "recipe: r"));
     hosts[1].install_driver(OLD_DRIVER);
     hosts[1].log_xid(0, 79);

@@ -4,7 +4,7 @@ use std::{fs, process::Command};
 
 use lattice_lab::{Hub, Lab, Process, eventually, program, weights};
 
-use crate::{models::start_controller, support::resource};
+use crate::support::resource;
 
 #[test]
 #[ignore = "needs root, for a small filesystem in a mount namespace of its own"]
@@ -13,7 +13,7 @@ fn a_full_disk_is_a_status_and_the_cache_recovers_unaided() {
     hub.publish("org/llm", "main", &[("m.safetensors", &content)]);
     hub.state().faults.allowance = Some(1 << 20);
     lab.apply(&resource("LatticeCluster", "lab", "gpu: {modelCache: {models: [{name: org/llm}]}}"));
-    let (_controller, (hosts, _agents)) = (start_controller(&lab, &hub), lab.add_fleet(1));
+    let (_controller, (hosts, _agents)) = (lab.start_controller_with(&hub), lab.add_fleet(1));
     let folder = hosts[0].beside("models");
     fs::create_dir(&folder).unwrap();
     let mut command = Command::new("unshare");

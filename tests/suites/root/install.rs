@@ -4,9 +4,7 @@ use lattice_lab::{Cluster, GOOD_DRIVER, Hub, OLD_DRIVER, SimulatedHost, until};
 use serde_json::{Value, json};
 
 use super::real_node::{ADDRESS, BUSYBOX, IMAGE, install, kill_container, on_real_node, shell};
-use crate::support::{assert_mentions, resource, submit, text};
-
-const LABEL: &str = "/metadata/labels/aicr.nvidia.com~1recipe-compliant";
+use crate::support::{DRIVER_580, LABEL, assert_mentions, resource, submit, text};
 
 #[test]
 #[ignore = "needs root, cgroup v1, containerd and buildah"]
@@ -16,11 +14,7 @@ fn it_is_installed_upgraded_and_removed() {
 
 fn the_gate_holds_a_pod_back(cluster: &Cluster, host: &SimulatedHost) {
     host.install_driver(OLD_DRIVER);
-    cluster.apply(&resource(
-        "NodeRecipe",
-        "r",
-        "constraints: [{name: GPU.smi.driver, value: '>= 580'}]",
-    ));
+    cluster.apply(&resource("NodeRecipe", "r", DRIVER_580));
     cluster.await_field("nodes/node1", LABEL, "false");
     let gate = json!({"name": "gate", "image": IMAGE, "command": ["lattice-agent", "gate"], "volumeMounts": [{"name": "verdict", "mountPath": "/run/lattice", "readOnly": true}]});
     let pod = json!({"metadata": {"name": "gated"}, "spec": {
