@@ -27,9 +27,6 @@ use super::{
 use crate::context::{Context, MOST_WRITES, concurrently, post_params};
 
 const HAS_ENDED: &str = "has ended";
-/// Grants and deletions are made one by one, and each brings further writes. A burst of them is
-/// spread over passes, so that it holds up no other decision. Failures do not count, and so block none.
-const MOST_CHANGES: usize = MOST_WRITES / 4;
 
 type Outcome = (AttachmentPhase, String);
 /// By UID: why an attachment has no grant.
@@ -69,7 +66,6 @@ pub(super) async fn follow_specs(context: &Context<'_>, declaring: &[Target]) {
     };
     concurrently(missing.take(MOST_WRITES).map(create)).await;
 
-    let mut deletions = 0;
     for attachment in
         store.all().iter().filter(|attachment| attachment.metadata.deletion_timestamp.is_none())
     {
@@ -88,12 +84,11 @@ pub(super) async fn follow_specs(context: &Context<'_>, declaring: &[Target]) {
             Some(target) => target.has_ended && (attachment.grant().is_some() || has_waited),
             None => attachment.grant().is_some(),
         };
-        if is_over && deletions < MOST_CHANGES {
+        if is_over {
             let params = DeleteParams::default()
                 .preconditions(Preconditions { uid: attachment.uid(), resource_version: None });
             let deleted =
                 call(api(context, attachment).delete(&attachment.name_any(), &params)).await;
-            deletions += usize::from(deleted.is_ok());
             context.note(
                 "a StorageAttachment",
                 &attachment.name_any(),
@@ -150,14 +145,12 @@ pub(super) async fn grant(context: &Context<'_>, volumes: &Volumes) -> Refusals 
             .get(&key)
             .map_or(key.clone(), |volume| (key.0, volume.storage.claim_name().to_owned()))
     };
-    let (mut uses, mut grants) = (HashMap::<Key, Vec<Use<'_>>>::new(), 0);
+    let mut uses: HashMap<Key, Vec<Use<'_>>> = HashMap::new();
     for attachment in all.iter().filter(|attachment| {
         attachment.grant().is_some() || attachment.metadata.deletion_timestamp.is_none()
     }) {
         let others = uses.entry(claim_of(attachment)).or_default();
-        if grants == MOST_CHANGES {
-            break;
-        } else if attachment.grant().is_none() {
+        if attachment.grant().is_none() {
             let grant = match judge(context, attachment, volumes, others) {
                 Ok(grant) => grant,
                 Err(outcome) => {
@@ -166,8 +159,13 @@ pub(super) async fn grant(context: &Context<'_>, volumes: &Volumes) -> Refusals 
                 }
             };
             if let Some(guarded) = set_finalizer(context, store, &**attachment, true).await {
-                let granted = (AttachmentPhase::Pending, "granted".to_owned());
-                grants += usize::from(store_status(context, &guarded, granted, Some(grant)).await);
+                store_status(
+                    context,
+                    &guarded,
+                    (AttachmentPhase::Pending, "granted".to_owned()),
+                    Some(grant),
+                )
+                .await;
             }
         }
         // Also after a write that failed, since it may have been stored all the same.
@@ -176,13 +174,12 @@ pub(super) async fn grant(context: &Context<'_>, volumes: &Volumes) -> Refusals 
     refusals
 }
 
-/// Returns whether it was written.
 async fn store_status(
     context: &Context<'_>,
     attachment: &StorageAttachment,
     (phase, message): Outcome,
     grant: Option<AttachmentGrant>,
-) -> bool {
+) {
     let is_news =
         attachment.status.as_ref().map(|status| status.phase).unwrap_or_default() != phase;
     let status = Some(StorageAttachmentStatus {
@@ -191,17 +188,19 @@ async fn store_status(
         mount_path: format!("{MOUNT_ROOT}/{}", attachment.spec.storage),
         grant,
     });
-    if status == attachment.status {
-        return false;
+    if status != attachment.status {
+        let written = context
+            .write_status(
+                &context.world.attachments,
+                &StorageAttachment { status, ..attachment.clone() },
+            )
+            .await;
+        if context.note("a StorageAttachment", &attachment.name_any(), written).is_some() && is_news
+        {
+            let is_warning = phase == AttachmentPhase::Refused || message.contains("warning: ");
+            context.event(attachment, is_warning, &phase.to_string(), &message).await;
+        }
     }
-    let updated = StorageAttachment { status, ..attachment.clone() };
-    let written = context.write_status(&context.world.attachments, &updated).await;
-    let is_written = context.note("a StorageAttachment", &attachment.name_any(), written).is_some();
-    if is_written && is_news {
-        let is_warning = phase == AttachmentPhase::Refused || message.contains("warning: ");
-        context.event(attachment, is_warning, &phase.to_string(), &message).await;
-    }
-    is_written
 }
 
 pub(super) async fn report(

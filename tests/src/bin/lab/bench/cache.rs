@@ -1,30 +1,32 @@
 //! `cache pull` beside `hf download` and a plain copy with fsync, for 1.5 GiB from a loopback hub.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, hint::black_box, path::Path, process::Command, time::Instant};
 
 use lattice_lab::{Hub, binaries::Places, program, scratch_folder, weights};
+use sha2::{Digest, Sha256};
 
-const RUNS: usize = 3;
+const RUNS: usize = 7;
 const TOTAL: usize = 1536 << 20;
 
-/// The median seconds, and the peak resident MiB.
-fn measure(into: &Path, command: &mut Command, endpoint: &str) -> String {
-    command
-        .env("HF_ENDPOINT", endpoint)
-        .env("HF_HOME", into.join("home"))
-        .env("HF_HUB_DISABLE_UPDATE_CHECK", "1")
-        .env("HF_HUB_DISABLE_TELEMETRY", "1");
-    let once = |_| {
+/// The median seconds and the peak resident MiB of each. They take turns, since the machine's speed drifts.
+fn measure(into: &Path, commands: &mut [&mut Command; 3], endpoint: &str) -> [String; 3] {
+    let mut runs = [const { Vec::new() }; 3];
+    for turn in (0..commands.len()).cycle().take(RUNS * commands.len()) {
+        commands[turn]
+            .env("HF_ENDPOINT", endpoint)
+            .env("HF_HOME", into.join("home"))
+            .env("HF_HUB_DISABLE_UPDATE_CHECK", "1")
+            .env("HF_HUB_DISABLE_TELEMETRY", "1");
         fs::create_dir_all(into).unwrap();
-        let run = super::measured(command);
+        runs[turn].push(super::measured(commands[turn]));
         fs::remove_dir_all(into).unwrap();
         nix::unistd::sync();
-        run
-    };
-    let mut runs: Vec<_> = (0..RUNS).map(once).collect();
-    runs.sort_by_key(|(took, _)| *took);
-    let peak = runs.iter().map(|(_, mib)| *mib).fold(0.0, f64::max);
-    format!("{:.2} s, {peak:.0} MiB", runs[RUNS / 2].0.as_secs_f64())
+    }
+    runs.map(|mut runs| {
+        runs.sort_by_key(|(took, _)| *took);
+        let peak = runs.iter().map(|(_, mib)| *mib).fold(0.0, f64::max);
+        format!("{:.2} s, {peak:.0} MiB", runs[RUNS / 2].0.as_secs_f64())
+    })
 }
 
 pub(super) fn run() {
@@ -44,6 +46,11 @@ pub(super) fn run() {
     hub.publish("bench/single", "main", &[("model.safetensors", &fs::read(&source).unwrap())]);
     nix::unistd::sync();
 
+    let (bytes, started) = (fs::read(&source).unwrap(), Instant::now());
+    black_box(Sha256::digest(&bytes));
+    println!("SHA-256 alone, from memory: {:.2?}", started.elapsed());
+    drop(bytes);
+
     let mut copy = Command::new("/bin/dd");
     copy.arg(format!("if={}", source.display()))
         .arg(format!("of={}/copy", into.display()))
@@ -58,12 +65,10 @@ pub(super) fn run() {
             let limit = limit
                 .map(|rate| format!(", {} MB/s a connection", rate / 1_000_000))
                 .unwrap_or_default();
+            let [copy, ours, theirs] =
+                measure(&into, &mut [&mut copy, &mut ours, &mut theirs], &hub.endpoint);
             println!(
-                // A disk's speed drifts, so the copy is measured beside each.
-                "{name}{limit}: copy with fsync {}; cache pull {}; hf download {}",
-                measure(&into, &mut copy, ""),
-                measure(&into, &mut ours, &hub.endpoint),
-                measure(&into, &mut theirs, &hub.endpoint)
+                "{name}{limit}: copy with fsync {copy}; cache pull {ours}; hf download {theirs}"
             );
         }
     }
