@@ -45,7 +45,7 @@ const NO_TICKET: u32 = u32::MAX;
 pub(super) struct Order {
     /// Each queue's are in the order of their turns.
     tickets: Vec<Ticket>,
-    /// By queue. A float that is not negative orders as its bits do.
+    /// By queue, as [`comparable`] gives them.
     shares: Vec<u64>,
     /// Absent while the tickets are sorted.
     lanes: Option<Lanes>,
@@ -70,6 +70,11 @@ fn narrow(count: usize) -> u32 {
     u32::try_from(count).unwrap_or(u32::MAX)
 }
 
+/// A float that is not negative orders as its bits do. Without the last of them, 62 are left.
+fn comparable(share: f64) -> u64 {
+    share.to_bits() << 1 >> 2
+}
+
 fn rank(job: &Waiting<'_>, reserved: &HashSet<String>) -> u64 {
     u64::from(job.priority.abs_diff(i32::MIN)) << 1
         | if job.has_claim { CLAIMED } else { 0 }
@@ -80,7 +85,7 @@ fn rank(job: &Waiting<'_>, reserved: &HashSet<String>) -> u64 {
 impl Ticket {
     /// The greatest goes first: 34 bits of rank, 62 of the share's smallness, and 32 of earliness.
     fn key(&self, shares: &[u64]) -> u128 {
-        let smallness = !(shares[self.queue as usize] << 1) >> 2;
+        let smallness = (u64::MAX >> 2) - shares[self.queue as usize];
         u128::from(self.rank) << 94 | u128::from(smallness) << 32 | u128::from(!self.number)
     }
 }
@@ -135,7 +140,7 @@ impl Order {
     }
 
     pub(super) fn begin(&mut self, share: impl Fn(usize) -> f64) {
-        self.shares = (0..self.shares.len()).map(|queue| share(queue).to_bits()).collect();
+        self.shares = (0..self.shares.len()).map(|queue| comparable(share(queue))).collect();
         self.form_lanes();
     }
 
@@ -154,8 +159,8 @@ impl Order {
 
     /// Ends the current turn, which has left its `queue` with `share`.
     pub(super) fn advance(&mut self, queue: usize, share: f64) {
-        let changed =
-            std::mem::replace(&mut self.shares[queue], share.to_bits()) != share.to_bits();
+        let share = comparable(share);
+        let changed = std::mem::replace(&mut self.shares[queue], share) != share;
         self.quiet = if changed { 0 } else { self.quiet + 1 };
         if let Some(lanes) = &mut self.lanes {
             lanes.advance(&self.tickets, &self.shares);

@@ -30,7 +30,7 @@ pub(crate) struct Roster {
     linked: BTreeMap<Key, Rc<JobEntry>>,
     /// By victim: the claim of the job that its GPUs are held for.
     claims: BTreeMap<Key, Vec<String>>,
-    /// Finished, which Kueue has yet to be told.
+    /// Finished, or deleted while waiting, with a Workload that Kueue may still count.
     holding_quota: BTreeMap<Key, Rc<JobEntry>>,
     counts: BTreeMap<JobPhase, usize>,
 }
@@ -78,9 +78,11 @@ impl Roster {
     fn add(&mut self, key: Key, entry: Rc<JobEntry>, earlier: Option<Listed>) {
         let (job, is_finished) = (&entry.job, entry.job.phase().is_finished());
         let is_linked = !job.spec.resources.is_empty() || !job.spec.attachments.is_empty();
-        if is_finished {
+        let is_withdrawn = job.metadata.deletion_timestamp.is_some() && job.admission().is_none();
+        if is_finished || is_withdrawn {
             self.holding_quota.insert(key.clone(), entry.clone());
-        } else if is_linked {
+        }
+        if is_linked && !is_finished {
             self.linked.insert(key.clone(), entry.clone());
         }
         let claims = claims_on(job);

@@ -52,7 +52,7 @@ fn holding(workload: &Child, kind: &str) -> Option<Condition> {
     conditions(workload).into_iter().find(|found| found.type_ == kind && found.status == "True")
 }
 
-/// Whether a finished job's Workload may still have to be marked so.
+/// Whether Kueue may still count the job's Workload.
 pub(crate) fn may_hold_quota(context: &Context<'_>, entry: &JobEntry) -> bool {
     context.options.admission == AdmissionMode::Kueue
         && workload_of(context, entry).map_or(!context.world.children(KIND).is_synced(), |found| {
