@@ -7,6 +7,8 @@ tests:
       - {series: 'lattice_controller_leader{pod="a"}', values: 1x20}
       - {series: 'lattice_controller_leader{pod="b"}', values: 0x20}
       - {series: lattice_fleet_silent_nodes, values: 0 1 1 0x17}
+      - {series: 'lattice_node_health_finding{check="health.maintenance", severity="error"}', values: 1x20}
+      - {series: 'lattice_node_health_finding{check="health.nvml", severity="error"}', values: 1x10 stale}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 20m, exp_samples: []}
   - name: no replica leads
@@ -25,6 +27,7 @@ tests:
     input_series:
       - {series: lattice_controller_leader, values: 1x40}
       - {series: 'lattice_node_health_finding{node="n", severity="error"}', values: 1x40}
+      - {series: 'lattice_node_health_finding{node="n", check="health.nvml", severity="error"}', values: 1x40}
       - {series: 'lattice_node_verdict{node="n", verdict="unknown"}', values: 1x40}
       - {series: lattice_fleet_silent_nodes, values: 5x40}
       - {series: lattice_fleet_mass_event_nodes, values: 5x40}
@@ -34,4 +37,4 @@ tests:
       - {series: lattice_queue_policy_valid, values: 0x40}
       - {series: 'lattice_model_nodes{state="failed"}', values: 1x40}
     promql_expr_test:
-      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 35m, exp_samples: [{labels: "{}", value: 9}]}
+      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 35m, exp_samples: [{labels: "{}", value: 10}]}

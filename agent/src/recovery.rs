@@ -18,6 +18,8 @@ pub(crate) struct Recovery {
 /// One pass over the node.
 pub(crate) struct Pass<'a> {
     pub(crate) checks: &'a [Check],
+    /// The names of those that an override covers.
+    pub(crate) waived: &'a [String],
     /// Identifies the recipes and the override in force.
     pub(crate) rules: &'a str,
     /// Extra passes, such as after a label changes, prove nothing about time.
@@ -41,9 +43,7 @@ impl Recovery {
         let mut recovery = state.take()?;
         recovery.good_checks += u32::from(pass.scheduled);
         let rules_changed = recovery.rules.as_ref().is_some_and(|rules| rules != pass.rules);
-        // Nothing blocks, so a cause that is still a problem has been overridden.
-        let is_waived =
-            pass.checks.iter().any(|check| check.name == recovery.cause && check.is_problem());
+        let is_waived = pass.waived.contains(&recovery.cause);
         if recovery.good_checks >= needed || rules_changed || is_waived {
             return None;
         }
@@ -74,7 +74,7 @@ mod tests {
             let status = if "hr".contains(step) { Status::Fail } else { Status::Pass };
             let checks = [Check { name: name.into(), status, ..Check::default() }];
             let rules = if step == 'e' { "edited" } else { "first" };
-            let pass = Pass { checks: &checks, rules, scheduled: step != ',' };
+            let pass = Pass { checks: &checks, waived: &[], rules, scheduled: step != ',' };
             if Recovery::advance(&mut state, &pass, 3).is_some() { 'H' } else { '-' }
         };
         history.chars().map(step).collect()
@@ -89,25 +89,26 @@ mod tests {
 
     #[test]
     fn an_override_ends_the_recovery_from_what_it_covers_and_from_nothing_else() {
-        let failing = |name: &str, severity| Check {
-            name: name.into(),
-            status: Status::Fail,
-            severity,
-            ..Check::default()
-        };
-        let is_held_with = |waived: &str| {
+        let is_held_with = |waived: &[String]| {
             let mut state = None;
-            let mut step = |check| {
+            let mut step = |severity, waived| {
+                let checks = [Check {
+                    name: "health.throttling".into(),
+                    status: Status::Fail,
+                    severity,
+                    ..Check::default()
+                }];
                 Recovery::advance(
                     &mut state,
-                    &Pass { checks: &[check], rules: "", scheduled: true },
+                    &Pass { checks: &checks, waived, rules: "", scheduled: true },
                     3,
                 )
             };
-            step(failing("health.throttling", Severity::Error));
-            step(failing(waived, Severity::Warning)).is_some()
+            step(Severity::Error, &[]);
+            step(Severity::Warning, waived).is_some()
         };
-        assert!(is_held_with("GPU.smi.driver") && !is_held_with("health.throttling"));
+        assert!(is_held_with(&[]) && is_held_with(&["GPU.smi.driver".into()]));
+        assert!(!is_held_with(&["health.throttling".into()]));
     }
 
     #[test]

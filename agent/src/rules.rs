@@ -164,15 +164,18 @@ impl Rules {
         checks
     }
 
-    /// Turns what the override covers into warnings.
-    pub(crate) fn waive(&self, checks: &mut [Check]) {
-        let Some(waiver) = &self.waiver else { return };
+    /// Turns what the override covers into warnings, and returns the names of those checks.
+    pub(crate) fn waive(&self, checks: &mut [Check]) -> Vec<String> {
+        let mut waived = Vec::new();
+        let Some(waiver) = &self.waiver else { return waived };
         for check in checks.iter_mut().filter(|check| check.blocks() && waiver.covers(check)) {
             let note = format!("overridden until {} {}", waiver.until, waiver.reason);
             check.message = format!("{}; {}", note.trim_end(), check.message)
                 .trim_end_matches([';', ' '])
                 .into();
             (check.severity, check.fatal) = (Severity::Warning, false);
+            waived.push(check.name.clone());
         }
+        waived
     }
 }

@@ -8,7 +8,7 @@ use lattice_common::{
     api::{Clearance, NodeReportStatus, Telemetry},
     judgement::Judgement,
     recipe::RecipeFile,
-    snapshot::{kubernetes, section},
+    snapshot::{Readings, Values, kubernetes, section},
     text::with_causes,
     verdict::{self, Check, Verdict},
 };
@@ -35,6 +35,8 @@ pub(crate) struct Validator {
     state: Option<StateDir>,
     /// What the last probe found, and when.
     observed: Option<(Observation, Timestamp)>,
+    /// What the API server says of itself, for a run that obeys no cluster.
+    server: Option<Result<Values, String>>,
     /// `None` for a single run, which has no history to go by.
     good_checks_needed: Option<u32>,
 }
@@ -67,6 +69,7 @@ impl Validator {
             memory: Memory::default(),
             state: None,
             observed: None,
+            server: None,
             good_checks_needed: None,
         }
     }
@@ -75,6 +78,10 @@ impl Validator {
         let (state, memory) = StateDir::open(folder)?;
         self.memory = memory;
         Ok(self.state.insert(state))
+    }
+
+    pub(crate) fn know_server(&mut self, answer: Result<Values, String>) {
+        self.server = Some(answer);
     }
 
     pub(crate) fn recover_after(&mut self, good_checks: u32) {
@@ -123,7 +130,7 @@ impl Validator {
             maintenance::reason(node.labels(), &mut self.memory.maintenance_since, taken)
         });
         let mut observation = self.prober.observe(wanted, pause).await;
-        observation.readings.merge(kubernetes_readings(orders));
+        observation.readings.merge(self.kubernetes_readings(orders));
 
         let log_error = self.follow_log().await.err();
         self.observed = Some((observation.clone(), taken));
@@ -172,11 +179,12 @@ impl Validator {
 
         let mut checks = rules.judge(&observation.readings);
         checks.append(&mut health.checks);
-        rules.waive(&mut checks);
+        let waived = rules.waive(&mut checks);
         let awaited = orders.and_then(Orders::awaited);
         // Checks made without the cluster's word say nothing about a recovery.
         if let Some(needed) = self.good_checks_needed.filter(|_| awaited.is_none()) {
-            let pass = Pass { checks: &checks, rules: &rules.identity(), scheduled };
+            let pass =
+                Pass { checks: &checks, waived: &waived, rules: &rules.identity(), scheduled };
             checks.extend(Recovery::advance(&mut self.memory.recovery, &pass, needed));
         }
         checks.extend(
@@ -243,22 +251,24 @@ impl Validator {
             "its answer",
         )
     }
-}
 
-fn kubernetes_readings(orders: Option<&Orders>) -> lattice_common::snapshot::Readings {
-    let mut readings = lattice_common::snapshot::Readings::default();
-    let server = orders.and_then(|orders| orders.server.clone());
-    let node = orders.and_then(|orders| orders.node.as_ref()).map(kubernetes::node);
-    for (name, values) in [(section::K8S_SERVER, server), (section::K8S_NODE, node)] {
-        match values {
-            Some(values) => readings.insert(name, values),
-            None if orders.is_some() => {
-                readings.insert_gap(name, "the API server has not answered");
+    fn kubernetes_readings(&self, orders: Option<&Orders>) -> Readings {
+        let [server, node] = if let Some(orders) = orders {
+            [orders.server.clone(), orders.node.as_ref().map(kubernetes::node)]
+                .map(|values| values.ok_or_else(|| "the API server has not answered".to_owned()))
+        } else {
+            let unasked = |flag| Err(format!("no cluster was asked; give {flag}"));
+            [self.server.clone().unwrap_or_else(|| unasked("--kubeconfig")), unasked("--node-name")]
+        };
+        let mut readings = Readings::default();
+        for (name, read) in [(section::K8S_SERVER, server), (section::K8S_NODE, node)] {
+            match read {
+                Ok(values) => readings.insert(name, values),
+                Err(why) => readings.insert_gap(name, why),
             }
-            None => readings.insert_gap(name, "no cluster was asked; give --node-name"),
         }
+        readings
     }
-    readings
 }
 
 impl Assessment {

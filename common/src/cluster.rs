@@ -62,6 +62,13 @@ impl ClusterError {
 }
 
 impl Connection {
+    /// Whether a flag names the cluster or we run in it. A kubeconfig that is merely there may be of any cluster.
+    pub fn is_meant(&self) -> bool {
+        self.kubeconfig.is_some()
+            || self.context.is_some()
+            || std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
+    }
+
     pub async fn client(&self) -> Result<Client, ClusterError> {
         let not_configured =
             |error: &dyn std::error::Error| ClusterError::NotConfigured(with_causes(error));

@@ -40,7 +40,7 @@ fn judges_constraints_in_order_and_then_health() {
     );
     assert_mentions(
         piped.success(),
-        &["Verdict: unknown", "--node-name", "checks nothing on the node"],
+        &["Verdict: unknown", "--kubeconfig", "checks nothing on the node"],
     );
 }
 

@@ -257,6 +257,23 @@ fn a_new_revision_shares_its_files_and_leaves_the_old_one_whole_for_its_readers(
 }
 
 #[test]
+fn a_model_that_is_mounted_while_remove_waits_its_turn_stays() {
+    let cache = Cache::new();
+    cache.run(PULL).success();
+    let another_command = fs::File::open(cache.path(".lattice")).unwrap();
+    another_command.lock().unwrap();
+    let mut remove =
+        Process::start(cache.command("remove org/model"), &cache.folder.path().join("log"));
+    eventually("it to wait", || remove.log().contains("waiting for another command"));
+    let mounted = fs::File::open(cache.path("org/model")).unwrap();
+    mounted.lock_shared().unwrap();
+    another_command.unlock().unwrap();
+    eventually("it to end", || remove.exit_status().is_some());
+    assert_mentions(remove.log(), &["a pod has it mounted"]);
+    cache.assert_whole();
+}
+
+#[test]
 fn space_is_reserved_from_the_listing_and_the_least_recently_used_goes_first() {
     let cache = Cache::new();
     cache.assert_refused(

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::support::{
     DRIVER_580, LABEL, assert_mentions, await_controller_passes, await_passes, check, nodes_of,
-    resource, submit, text, version,
+    recipe, resource, submit, text, version,
 };
 
 fn await_condition(lab: &Lab, node: &str, reason: &str) {
@@ -285,4 +285,19 @@ fn when_much_of_the_fleet_fails_at_once_nothing_is_admitted_stripped_or_requeued
     );
     let status = &lab.get(&gang)["status"];
     assert_eq!((text(&status["phase"]), &status["attempts"]), ("Running", &json!(1)));
+}
+
+#[test]
+fn a_gate_with_no_rights_reads_the_servers_version_and_publishes_nothing() {
+    let lab = Lab::start();
+    let host = lab.add_node("gpu-1");
+    let gate = format!(
+        "node-validate --fail-on-drift {}",
+        recipe(&host, &[("K8s.server.version", ">= 1.30")])
+    );
+    let unasked = run(host.agent(&gate).env("KUBECONFIG", lab.kubeconfig()));
+    assert_eq!(unasked.code, 1);
+    assert_mentions(unasked.stdout, &["give --kubeconfig"]);
+    run(host.agent(&gate).arg("--kubeconfig").arg(lab.kubeconfig_as("nobody", None))).success();
+    assert_eq!(lab.list("nodereports").len(), 0);
 }

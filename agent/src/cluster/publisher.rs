@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use k8s_openapi::{
     api::{coordination::v1::Lease, core::v1::Node},
-    apimachinery::pkg::apis::meta::v1::{MicroTime, OwnerReference},
+    apimachinery::pkg::apis::meta::v1::{MicroTime, OwnerReference, Time},
 };
 use kube::{
     Api, Client, ResourceExt,
@@ -183,6 +183,7 @@ impl Publisher {
             .and_then(|old| old.since.clone());
         let wanted = NodeReportStatus {
             since: unchanged_since.or_else(|| Some(stored_time(Timestamp::now()))),
+            fault_since: fault_since(report.status.as_ref(), status, Timestamp::now()),
             lease_namespace: self.identity.namespace.clone(),
             // They are the other containers' to write.
             mounts: report.status.as_ref().and_then(|old| old.mounts.clone()),
@@ -232,8 +233,56 @@ impl Publisher {
     }
 }
 
+/// `since` cannot date a fault, since the node may have been non-compliant for long before it.
+fn fault_since(
+    old: Option<&NodeReportStatus>,
+    new: &NodeReportStatus,
+    now: Timestamp,
+) -> Option<Time> {
+    let gravity = |status: &NodeReportStatus| {
+        let faults = status
+            .checks
+            .iter()
+            .filter(|check| check.is_fault() && check.name != "health.maintenance");
+        faults.map(|fault| fault.fatal).max()
+    };
+    let known =
+        old.filter(|old| gravity(old) >= gravity(new)).and_then(|old| old.fault_since.clone());
+    gravity(new).map(|_| known.unwrap_or_else(|| stored_time(now)))
+}
+
 fn uncounted(status: &NodeReportStatus) -> NodeReportStatus {
     let mut status = NodeReportStatus { last_fault_sequence: None, ..status.clone() };
     status.checks.iter_mut().for_each(|check| check.count = None);
     status
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fault_is_dated_by_its_own_start_and_again_when_it_turns_fatal() {
+        let mut stored = None;
+        for (second, (check, fatal, expected)) in (0..).zip([
+            ("GPU.smi.driver", false, None),
+            ("health.maintenance", false, None),
+            ("health.driver-mismatch", false, Some(2)),
+            ("health.nvml", false, Some(2)),
+            ("health.xid.79", true, Some(4)),
+            ("health.xid.79", true, Some(4)),
+            ("health.recovery", false, None),
+        ]) {
+            let checks = json!({"checks": [{"name": check, "status": "fail", "fatal": fatal}]});
+            let mut status: NodeReportStatus = serde_json::from_value(checks).unwrap();
+            status.fault_since =
+                fault_since(stored.as_ref(), &status, Timestamp::from_second(second).unwrap());
+            assert_eq!(
+                status.fault_since.as_ref().map(|time| time.0.as_second()),
+                expected,
+                "{check}"
+            );
+            stored = Some(status);
+        }
+    }
 }

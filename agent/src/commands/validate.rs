@@ -5,10 +5,11 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Context, bail};
 use lattice_common::{
     api::names,
-    cluster::{Connection, REQUEST_LIMIT},
+    cluster::{ClusterError, Connection, REQUEST_LIMIT, call},
     duration,
     output::{Format, Outcome},
     recipe::RecipeFile,
+    snapshot::{Values, kubernetes, section},
     source::{Source, Sources},
     verdict::Verdict,
 };
@@ -85,12 +86,19 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<Outcome> {
         Some(source) => Some(RecipeFile::load(source, &Sources(options.connection.clone())).await?),
         None => None,
     };
+    let names_server = file
+        .iter()
+        .flat_map(|file| file.recipe.readings())
+        .any(|(_, name)| name.section == section::K8S_SERVER);
     let mut validator = Validator::new(
         options.probe.host.host()?,
         options.probe.prober()?,
         options.catalogue.clone(),
         file,
     );
+    if names_server && options.node_name.is_none() && options.connection.is_meant() {
+        validator.know_server(server(&options.connection).await.map_err(|error| error.to_string()));
+    }
     let interval = options.interval.unwrap_or(DEFAULT_INTERVAL);
     let state =
         options.state_dir.as_deref().map(|folder| validator.remember_in(folder)).transpose()?;
@@ -120,6 +128,11 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<Outcome> {
     Ok(Outcome::refused_if(
         options.fail_on_drift && assessment.report.verdict != Verdict::Compliant,
     ))
+}
+
+/// Any service account may ask this, so an init container needs no rights for it.
+async fn server(connection: &Connection) -> Result<Values, ClusterError> {
+    Ok(kubernetes::server(&call(connection.client().await?.apiserver_version()).await?))
 }
 
 async fn link(options: &Options, interval: Duration) -> anyhow::Result<Option<Link>> {

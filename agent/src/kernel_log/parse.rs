@@ -93,7 +93,7 @@ impl Parser {
     }
 }
 
-/// `ADDRESS): CODE, [pid=…, name=…, ]TEXT`
+/// `ADDRESS[ MIG-INSTANCE]): CODE, [pid=…, name=…, ]TEXT`
 fn coded(kind: Kind, rest: &str) -> Option<LoggedError> {
     let (address, rest) = rest.split_once("): ")?;
     let (code, text) =
@@ -114,7 +114,7 @@ fn coded(kind: Kind, rest: &str) -> Option<LoggedError> {
     let code = code.parse().ok()?;
     Some(LoggedError {
         kind,
-        address: address.parse().ok()?,
+        address: address.split(' ').next()?.parse().ok()?,
         code,
         marked_fatal: severity == Some("Fatal"),
         recovery_action: action.filter(|_| code == 154),
@@ -165,6 +165,8 @@ mod tests {
                 20034,
                 true,
             ),
+            (&["NVRM: Xid (PCI:0000:9b:00 GPU-I:05): 109, pid=7, name=a, Ch 8"], 109, false),
+            (&["NVRM: Xid (PCI:0000:9b:00 GPU-I:01 GPU-CI:00): 48, DBE"], 48, false),
             (&["NVRM: GPU 0000:9b:00.0: GPU has fallen off the bus."], 79, false),
             (&lost, 79, false),
             (&[&lost.join("\\x0a")], 79, false),

@@ -42,6 +42,9 @@ pub struct NodeReportStatus {
     /// When the verdict last changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Time>,
+    /// When a health fault began, or turned fatal. Planned maintenance is none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault_since: Option<Time>,
     /// The boot that the report describes.
     pub boot_id: String,
     /// Where the agent's Lease, named after the node, is.

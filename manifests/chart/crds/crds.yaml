@@ -4209,6 +4209,11 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              faultSince:
+                description: When a health fault began, or turned fatal. Planned maintenance is none.
+                format: date-time
+                nullable: true
+                type: string
               gpus:
                 default: []
                 items:

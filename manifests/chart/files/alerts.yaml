@@ -2,12 +2,20 @@ groups:
   - name: lattice-nodes
     rules:
       - alert: LatticeGPUUnhealthy
-        expr: max by (cluster, node, check, address) (lattice_node_health_finding{severity="error"}) == 1
+        expr: max by (cluster, node, check, address) (lattice_node_health_finding{severity="error", check!~"health.(nvml|maintenance|recovery|cluster)"}) == 1
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.node }} has the finding {{ $labels.check }}"
           remedy: "`lattice get nodes {{ $labels.node }}` names the GPU and what mends it."
+      - alert: LatticeDriverNotAnswering
+        expr: max by (cluster, node) (lattice_node_health_finding{severity="error", check="health.nvml"}) == 1
+        # Longer than a new node takes to build its driver.
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "NVML does not answer on {{ $labels.node }}"
+          remedy: "`lattice get nodes {{ $labels.node }}` says whether the driver is missing or hung."
       - alert: LatticeNodeNotCompliant
         expr: max by (cluster, node, verdict) (lattice_node_verdict{verdict!="compliant"}) == 1
         for: 15m

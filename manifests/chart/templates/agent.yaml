@@ -43,7 +43,8 @@ spec:
             runAsUser: 0
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL], add: [CHOWN]}
+            # The second is to read a private folder that it has already handed over, such as lost+found.
+            capabilities: {drop: [ALL], add: [CHOWN, DAC_OVERRIDE]}
           volumeMounts: [{name: models, mountPath: /models}]
       {{- end }}
       containers:

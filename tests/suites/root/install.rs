@@ -1,5 +1,10 @@
 //! The image and the chart, from installation to removal.
 
+use std::{
+    fs,
+    os::unix::fs::{DirBuilderExt, chown},
+};
+
 use lattice_lab::{Cluster, GOOD_DRIVER, Hub, OLD_DRIVER, SimulatedHost, until};
 use serde_json::{Value, json};
 
@@ -32,6 +37,10 @@ fn the_gate_holds_a_pod_back(cluster: &Cluster, host: &SimulatedHost) {
 }
 
 fn inside(cluster: &Cluster, host: &SimulatedHost) {
+    // As on a disk of the cache's own.
+    fs::DirBuilder::new().recursive(true).create("/var/lib/models").unwrap();
+    fs::DirBuilder::new().mode(0o700).create("/var/lib/models/lost+found").unwrap();
+    chown("/var/lib/models/lost+found", Some(65_532), None).unwrap();
     let hub = Hub::start_on([ADDRESS; 2]);
     hub.publish("org/llm", "main", &[("config.json", b"cached\n")]);
     let spec = format!(
