@@ -3,6 +3,7 @@
 use std::{
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
 };
 
 use axum::{
@@ -38,6 +39,8 @@ pub struct Mischief {
     pub injected: usize,
     /// Leases are renewed with a time that is off by this, as from a node whose clock is wrong.
     pub clock: Option<SignedDuration>,
+    /// Listing every pod takes this much longer, as in a large cluster.
+    pub listing_pods: Duration,
 }
 
 struct Shared {
@@ -97,13 +100,13 @@ fn failure(code: u16) -> Value {
 async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response {
     let (mut head, body) = request.into_parts();
     let mut body = to_bytes(body, usize::MAX).await.unwrap_or_default().to_vec();
-    let (fault, clock) = {
+    let (fault, clock, listing_pods) = {
         let mischief = &mut *shared.mischief.lock().unwrap();
         let fault = (mischief.dice.below(100) < mischief.percent).then(|| {
             [(409, false), (429, false), (500, false), (500, true)][mischief.dice.below(4)]
         });
         mischief.injected += usize::from(fault.is_some());
-        (fault, mischief.clock)
+        (fault, mischief.clock, mischief.listing_pods)
     };
     let refuse =
         |code| (StatusCode::from_u16(code).unwrap(), failure(code).to_string()).into_response();
@@ -119,6 +122,9 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
     head.headers.remove("host");
     head.headers.remove("content-length");
     let is_watch = head.uri.query().is_some_and(|query| query.contains("watch=true"));
+    if head.uri.path() == "/api/v1/pods" && !is_watch {
+        tokio::time::sleep(listing_pods).await;
+    }
     match (shared.client.send(http::Request::from_parts(head, body.into())).await, fault) {
         (Err(_), _) => refuse(503),
         (_, Some((code, _))) => refuse(code),

@@ -194,13 +194,22 @@ fn a_fault_an_eviction_and_a_lost_node_requeue_a_gang_without_spending_a_retry()
 
     lab.linger(&pods[0], true);
     lab.end_pod(&pods[1], 0);
-    let name = text(&pods[0]["metadata"]["name"]);
-    lab.request(
-        "POST",
-        &format!("default/pods/{name}/eviction"),
-        Some(&json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}})),
-    )
-    .unwrap();
+    let evict = |pod: &Value| {
+        let name = text(&pod["metadata"]["name"]);
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
+        lab.request("POST", &format!("default/pods/{name}/eviction"), Some(&eviction)).unwrap();
+    };
+    lab.await_field(&job, "/status/succeeded", 1);
+    evict(&pods[1]);
+    await_controller_passes(&controller, 3);
+    let status = &lab.get(&job)["status"];
+    assert_eq!(
+        (text(&status["phase"]), &status["attempts"]),
+        ("Running", &json!(2)),
+        "that worker had finished"
+    );
+    evict(&pods[0]);
     lab.end_pod(&pods[0], 0);
     lab.linger(&pods[0], false);
     attempt(3, Some("Evicted"));

@@ -1,6 +1,8 @@
 //! DriftWatch, and `lattice diff` against the live fleet.
 
-use lattice_lab::{GOOD_DRIVER, Lab, OLD_DRIVER, eventually};
+use std::time::Duration;
+
+use lattice_lab::{GOOD_DRIVER, Lab, OLD_DRIVER, Proxy, eventually};
 use serde_json::{Value, json};
 
 use crate::support::{assert_mentions, resource, text};
@@ -100,4 +102,24 @@ fn a_drift_watch_follows_reports_and_its_schedule_and_changes_nothing() {
     lab.delete("driftwatches/w");
     eventually("its series to go", || controller.metric("aicr_recipe_constraint_status").is_none());
     assert!(!controller.get("/metrics").1.contains("gpu-3"));
+}
+
+#[test]
+fn a_cluster_that_is_slow_to_read_still_gets_its_report() {
+    let lab = Lab::start();
+    let proxy = Proxy::start(&lab.controller_kubeconfig(), 0);
+    let _controller = lab.start_controller(&format!("--kubeconfig {}", proxy.kubeconfig.display()));
+    let _fleet = lab.add_fleet(1);
+    lab.apply(&resource(
+        "NodeRecipe",
+        "r",
+        "constraints: [{name: K8s.image.gpu-operator, value: '>= v25'}], mode: audit",
+    ));
+    lab.await_object("noderecipes/r", "a status", |recipe| recipe["status"].is_object());
+    proxy.mischief().listing_pods = Duration::from_secs(6);
+    lab.apply(&resource("DriftWatch", "w", "recipe: r, schedule: '* * * * * *'"));
+    lab.await_message("driftwatches/w", "reading the cluster");
+    let reported = lab
+        .await_object("driftwatches/w", "a report", |watch| watch["status"]["report"].is_object());
+    assert_mentions(&reported["status"]["report"], &["K8s.image.gpu-operator"]);
 }

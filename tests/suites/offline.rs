@@ -3,9 +3,9 @@
 use std::fs;
 
 use lattice_lab::{OLD_DRIVER, SimulatedHost, run};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::support::{assert_committed, assert_mentions, check, offline, resource, serve};
+use crate::support::{assert_committed, assert_mentions, check, offline, resource, serve, text};
 
 #[track_caller]
 fn assert_pinned(arguments: &str, path: &str) {
@@ -72,6 +72,33 @@ fn dry_runs_print_what_render_accepts() {
     );
     assert_mentions(offline("get jobs", "").stderr, &["no cluster found"]);
     assert_mentions(offline("completions bash", "").success(), &["--gpu-model"]);
+}
+
+#[test]
+fn volcano_allocates_claims_only_where_gpus_come_through_dra() {
+    for (mode, expected) in [("dra", json!(true)), ("none", Value::Null)] {
+        let cluster =
+            resource("LatticeCluster", "c", &format!("gpu: {{sharing: {{mode: {mode}}}}}"));
+        let plan = offline("install -f - --dry-run -o json", &cluster).json();
+        let volcano = plan["releases"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|release| release["name"] == "volcano");
+        let config: Value = serde_saphyr::from_str(text(
+            &volcano.unwrap()["values"]["custom"]["scheduler_config_override"],
+        ))
+        .unwrap();
+        let predicates = config["tiers"][1]["plugins"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|plugin| plugin["name"] == "predicates");
+        assert_eq!(
+            predicates.unwrap()["arguments"]["predicate.DynamicResourceAllocationEnable"],
+            expected
+        );
+    }
 }
 
 #[test]

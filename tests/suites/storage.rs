@@ -3,7 +3,7 @@
 use lattice_lab::{Cluster, Lab, until};
 use serde_json::{Value, json};
 
-use crate::support::{assert_mentions, await_controller_passes, resource, submit, text};
+use crate::support::{assert_mentions, await_controller_passes, nodes_of, resource, submit, text};
 
 pub(crate) fn attachment(storage: &str, job: &str) -> String {
     format!("default/storageattachments/{storage}.job.{job}")
@@ -192,4 +192,70 @@ fn a_service_changes_its_mode_and_a_claim_that_two_storages_name_is_not_deleted(
     lab.lattice("storage create alias --claim data").success();
     lab.lattice("storage delete data --yes").success();
     lab.await_message(&data, "also that of storage alias");
+}
+
+/// Pods then get their storage through holders, though no driver runs here to mount it.
+fn declare_the_driver(lab: &Lab) {
+    lab.apply("{apiVersion: storage.k8s.io/v1, kind: CSIDriver, metadata: {name: csi.lattice.dev}, spec: {attachRequired: false, volumeLifecycleModes: [Ephemeral]}}");
+    lab.await_field("latticeclusters/lab", "/status/backends/mounts", "csi");
+}
+
+#[test]
+fn a_job_and_its_single_node_storage_leave_a_lost_node_together() {
+    let lab = lab_with_storage();
+    let (_controller, _fleet) = (lab.start_controller(""), lab.add_fleet(2));
+    declare_the_driver(&lab);
+    create(&lab, "data", "single");
+    let job = submit(
+        &lab,
+        "j",
+        "gpu: {}, attachments: [{storage: data}], terminationGracePeriodSeconds: 1",
+    );
+    let worker = lab.await_running("j", 1).remove(0);
+    let holders = || {
+        lab.list(
+            "default/pods?labelSelector=lattice.dev%2Fstorage&fieldSelector=status.phase=Running",
+        )
+    };
+    let holder = until("a holder", holders, |found| found.len() == 1).remove(0);
+    assert_eq!(nodes_of(&[worker.clone(), holder.clone()]), ["gpu-1"; 2]);
+    lab.linger(&worker, true);
+    lab.linger(&holder, true);
+    let not_ready = json!([{"type": "Ready", "status": "Unknown", "lastTransitionTime": "2020-01-01T00:00:00Z"}]);
+    lab.patch("nodes/gpu-1/status", &json!({"status": {"conditions": not_ready}}));
+    lab.await_field(&job, "/status/attempts", 2);
+    assert_eq!(nodes_of(&lab.await_running("j", 1)), ["gpu-2"]);
+    until("the holder to follow", holders, |found| nodes_of(found) == ["gpu-2"]);
+}
+
+#[test]
+fn a_job_waits_for_an_earlier_attachment_and_with_no_admission_still_goes_where_its_volume_is() {
+    let lab = lab_with_storage();
+    let (_controller, _fleet) = (lab.start_controller("--admission off"), lab.add_fleet(3));
+    declare_the_driver(&lab);
+    // Too small for the claim, which stays unbound until the volume is grown.
+    let volume = "/api/v1/persistentvolumes/single";
+    lab.patch(volume, &json!({"spec": {"capacity": {"storage": "1Mi"}}}));
+    lab.apply(&resource(
+        "StorageAttachment",
+        "early",
+        "storage: data, target: {kind: LatticeJob, name: j}",
+    ));
+    lab.await_field("default/storageattachments/early", "/status/phase", "Pending");
+    // The missing image keeps the pod pending, as a mount that fails would.
+    let job = submit(&lab, "j", "gpu: {}, containers: {main: {image: missing/image}}");
+    lab.await_message(&job, "cannot attach data: there is no ProjectStorage data");
+
+    lab.lattice("storage create data --backend single --size 1Gi").success();
+    let workers =
+        || lab.list("default/pods?labelSelector=lattice.dev%2Fjob=j&fieldSelector=spec.nodeName!=");
+    let first = until("a worker", workers, |found| found.len() == 1);
+    let elsewhere = if nodes_of(&first) == ["gpu-2"] { "gpu-3" } else { "gpu-2" };
+    let on_node = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [elsewhere]}]});
+    lab.patch(
+        volume,
+        &json!({"spec": {"capacity": {"storage": "1Gi"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [on_node]}}}}),
+    );
+    lab.await_field(&job, "/status/attempts", 2);
+    until("the worker to follow", workers, |found| nodes_of(found) == [elsewhere]);
 }

@@ -80,6 +80,10 @@ impl AddOn {
                 values["devicePlugin"]["enabled"] = false.into();
             }
             (Self::GpuOperator, SharingMode::Mig, _) => values["mig"]["strategy"] = "mixed".into(),
+            (Self::Volcano, SharingMode::Dra, _) => {
+                let config = &mut values["custom"]["scheduler_config_override"];
+                *config = config.as_str().unwrap_or_default().replace("name: predicates", "{name: predicates, arguments: {predicate.DynamicResourceAllocationEnable: true}}").into();
+            }
             (Self::VolcanoVgpuDevicePlugin, ..) => {
                 values["deviceConfig"]["nvidia"]["gpuMemoryFactor"] = sharing.memory_factor.into();
             }

@@ -35,6 +35,10 @@ pub fn explain(wait: Wait, shape: &Shape, queue: &Queue, held: i64, ledger: &Led
             "has waited long, so room is reserved for it as other jobs end; it {}",
             capacity(shape, ledger)
         ),
+        Wait::QuotaReserved => format!(
+            "has waited long, so quota is reserved for it as other jobs end; it {}",
+            explain(Wait::QueueFull, shape, queue, held, ledger)
+        ),
         Wait::Victims => {
             "is waiting for preempted jobs to stop; their GPUs are held for it".to_owned()
         }

@@ -69,6 +69,8 @@ pub enum Wait {
     Capacity,
     /// Room is being kept for it as other jobs end.
     Reserved,
+    /// Its queue's quota is being kept for it, and no node.
+    QuotaReserved,
     /// Room is being kept for it as stopping jobs leave.
     Victims,
 }
@@ -171,7 +173,7 @@ impl<'a, 'm> Pass<'a, 'm> {
         let kept = if may_search && self.preempt(index, demand) {
             Wait::Victims
         } else if may_search && self.reserve(&self.input.waiting[index], demand, within_quota) {
-            Wait::Reserved
+            if within_quota { Wait::Reserved } else { Wait::QuotaReserved }
         } else {
             return Decision::Wait(if within_quota { Wait::Capacity } else { Wait::QueueFull });
         };

@@ -11,7 +11,10 @@ use crate::{
         Platform, Workload,
         gpu::{GpuRequest, Grant, requirement},
     },
-    fleet::devices::{self, Amounts},
+    fleet::{
+        devices::{self, Amounts},
+        selection::{allows, holds},
+    },
 };
 
 /// What a job's bound claim means for where it can run.
@@ -140,13 +143,10 @@ impl Shape {
         if let Some(taint) = site.taints.iter().find(repels) {
             return Some(Mismatch::Taint(&taint.key));
         }
-        let reaches = |term: &NodeSelectorTerm| {
-            term.match_expressions.iter().flatten().all(|wanted| holds(wanted, label(&wanted.key)))
-                && term.match_fields.iter().flatten().all(|wanted| holds(wanted, Some(site.name)))
-        };
+
         self.volumes
             .iter()
-            .any(|volume| !volume.terms.is_empty() && !volume.terms.iter().any(reaches))
+            .any(|volume| !allows(&volume.terms, site.name, &site.labels))
             .then_some(Mismatch::Volume)
             .or_else(|| {
                 self.models
@@ -154,21 +154,6 @@ impl Shape {
                     .find(|[.., key]| label(key).is_none())
                     .map(|[name, version, _]| Mismatch::Model { name, version })
             })
-    }
-}
-
-fn holds(wanted: &NodeSelectorRequirement, found: Option<&str>) -> bool {
-    let values = wanted.values.as_deref().unwrap_or_default();
-    let listed = || values.iter().any(|value| Some(value.as_str()) == found);
-    let numbers = || found?.parse::<i64>().ok().zip(values.first()?.parse::<i64>().ok());
-    match wanted.operator.as_str() {
-        "In" => listed(),
-        "NotIn" => !listed(),
-        "Exists" => found.is_some(),
-        "DoesNotExist" => found.is_none(),
-        "Gt" => numbers().is_some_and(|(found, bound)| found > bound),
-        "Lt" => numbers().is_some_and(|(found, bound)| found < bound),
-        _ => false,
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::NodeSelectorTerm;
 use lattice_common::{
     api::{MOUNT_ROOT, Mounts},
     document::FieldError,
@@ -10,13 +11,14 @@ use lattice_common::{
 use serde_json::{Value, json};
 
 use super::{Platform, Workload, WorkloadId};
+use crate::fleet::selection;
 
 /// Followed by a storage's name, it names a plain claim's volume.
 pub(crate) const CLAIM_VOLUME_PREFIX: &str = "gpuaas-";
 pub(crate) const STORAGE_VOLUME: &str = "gpuaas";
 
 /// A granted attachment.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Attached {
     pub storage: String,
     pub claim: String,
@@ -24,8 +26,17 @@ pub struct Attached {
     pub may_change_modes: bool,
     /// The node that has it mounted, if no other can meanwhile.
     pub only_node: Option<String>,
+    /// Once its claim is bound, a node must match one of these. Empty: any node.
+    pub reach: Vec<NodeSelectorTerm>,
     /// The backend would not allow a second pod of the workload.
     pub is_exclusive: bool,
+}
+
+impl Attached {
+    pub fn can_be_mounted_on(&self, node: &str, labels: &BTreeMap<String, String>) -> bool {
+        self.only_node.as_ref().is_none_or(|only| only == node)
+            && selection::allows(&self.reach, node, labels)
+    }
 }
 
 /// What each workload has attached, or why it must wait.
@@ -40,6 +51,7 @@ impl Platform {
             read_only: attach.read_only,
             may_change_modes: true,
             only_node: None,
+            reach: Vec::new(),
             is_exclusive: false,
         });
         let Some(all) = &self.attachments else { return Ok(assumed.collect()) };
@@ -97,7 +109,10 @@ pub(super) fn file_group(
         .into_iter()
         .flatten()
         .filter(|_| !platform.attaches_live(workload));
-    let written: Vec<_> = plain.filter(|attached| !attached.read_only).collect();
-    let any_group = (!written.is_empty() && !workload.writes_an_existing_claim).then_some(65_532);
-    own_group.or(any_group).filter(|_| written.iter().all(|attached| attached.may_change_modes))
+    let written =
+        plain.filter(|attached| !attached.read_only).map(|attached| attached.may_change_modes);
+    let is_new_output = workload.output.map(|output| output.claim_name.is_none());
+    let may_change: Vec<_> = written.chain(is_new_output).collect();
+    let any_group = (!may_change.is_empty()).then_some(65_532);
+    own_group.or(any_group).filter(|_| !may_change.contains(&false))
 }

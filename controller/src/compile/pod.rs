@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{NodeSelectorRequirement, Toleration};
+use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, Toleration};
 use lattice_common::{
     api::{ContainerSpec, Gate, names},
     mounts::attribute,
@@ -15,7 +15,7 @@ use super::{
     gpu::{GpuRequest, Grant, requirement, split_product_labels},
     models, mounts, non_empty,
 };
-use crate::fleet::devices;
+use crate::fleet::{devices, selection};
 
 pub const GATE_CONTAINER: &str = "lattice-gate";
 const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
@@ -146,22 +146,10 @@ impl Template<'_> {
 
     fn affinity(&self) -> Option<Value> {
         let by_labels = self.gpu.filter(|gpu| !matches!(gpu.grant, Grant::Dra { .. }));
-        let mut all = by_labels.map(GpuRequest::node_requirements).unwrap_or_default();
+        let all = by_labels.map(GpuRequest::node_requirements).unwrap_or_default();
         let with = |all: &[NodeSelectorRequirement], one| json!({"matchExpressions": ([&[one], all].concat())});
         let terms = match self.placement {
-            Placement::Compliant => {
-                if self.gpu.is_some_and(|gpu| gpu.grant == Grant::Whole && gpu.products.is_empty()) {
-                    all.push(requirement(devices::PRODUCT_LABEL, "NotIn", split_product_labels()));
-                }
-                let with_models = self.platform.backends.models.values().map(|version| lattice_common::model::node_label(version));
-                let labels = self.gpu.map(|_| self.platform.label_key.clone()).into_iter().chain(with_models);
-                let all: Vec<_> = labels.map(|key| requirement(&key, "In", ["true".into()])).chain(all).collect();
-                // A service would be rolled whenever that node changed.
-                let attached = self.platform.attached(self.workload).into_iter().flatten().filter(|_| self.workload.id.kind == WorkloadKind::Job);
-                let nodes: Vec<_> = attached.filter_map(|attached| Some(requirement("metadata.name", "In", [attached.only_node?]))).collect();
-                if all.is_empty() && nodes.is_empty() { return None; }
-                vec![json!({"matchExpressions": non_empty(&all), "matchFields": non_empty(&nodes)})]
-            }
+            Placement::Compliant => self.suitable_nodes(all).iter().map(|term| json!(term)).collect(),
             Placement::Planned(nodes) => match nodes.values().cloned().collect::<Option<Vec<_>>>() {
                 Some(hosts) => vec![with(&all, requirement(HOSTNAME_LABEL, "In", hosts))],
                 // A field selector takes one name at a time.
@@ -169,8 +157,40 @@ impl Template<'_> {
             },
         };
         Some(
-            json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}),
+            json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": non_empty(&terms)?}}}),
         )
+    }
+
+    fn suitable_nodes(&self, mut of_gpus: Vec<NodeSelectorRequirement>) -> Vec<NodeSelectorTerm> {
+        if self.gpu.is_some_and(|gpu| gpu.grant == Grant::Whole && gpu.products.is_empty()) {
+            of_gpus.push(requirement(devices::PRODUCT_LABEL, "NotIn", split_product_labels()));
+        }
+        let with_models = self
+            .platform
+            .backends
+            .models
+            .values()
+            .map(|version| lattice_common::model::node_label(version));
+        let labels =
+            self.gpu.map(|_| self.platform.label_key.clone()).into_iter().chain(with_models);
+        let labels: Vec<_> =
+            labels.map(|key| requirement(&key, "In", ["true".into()])).chain(of_gpus).collect();
+        let attached = self.platform.attached(self.workload).unwrap_or_default();
+        // A service would be rolled whenever that node changed.
+        let only = attached.iter().filter(|_| self.workload.id.kind == WorkloadKind::Job);
+        let names: Vec<_> = only
+            .filter_map(|attached| {
+                Some(requirement("metadata.name", "In", [attached.only_node.clone()?]))
+            })
+            .collect();
+        let own = NodeSelectorTerm {
+            match_expressions: non_empty(&labels).map(<[_]>::to_vec),
+            match_fields: non_empty(&names).map(<[_]>::to_vec),
+        };
+        let own = Vec::from_iter((own != NodeSelectorTerm::default()).then_some(own));
+        // The scheduler sees no claim in a pod that gets its storage from the driver.
+        let unseen = attached.iter().filter(|_| self.platform.attaches_live(self.workload));
+        unseen.fold(own, |terms, attached| selection::both(&terms, &attached.reach))
     }
 
     fn container(&self, name: &str, spec: &ContainerSpec) -> Value {

@@ -138,6 +138,25 @@ fn a_sidecar_neither_outlives_the_work_nor_sizes_its_shared_memory() {
 }
 
 #[test]
+fn a_new_output_volume_is_made_writable_and_an_existing_one_keeps_its_owners() {
+    for (output, own, expected) in [
+        (json!({"size": "1Gi"}), None, json!(65532)),
+        (json!({"size": "1Gi"}), Some(7), json!(7)),
+        (json!({"claimName": "home"}), Some(7), Value::Null),
+    ] {
+        let spec = json!({
+            "containers": {"main": {"image": "i", "securityContext": {"runAsGroup": own}}},
+            "storage": {"output": with(output, &json!({"mountPath": "/out"}))},
+        });
+        assert_eq!(
+            pod_of(&spec, &cluster(json!({}))).unwrap()["securityContext"]["fsGroup"],
+            expected,
+            "{spec}"
+        );
+    }
+}
+
+#[test]
 fn a_dependency_may_name_the_services_port() {
     let (platform, mut peers) = (cluster(json!({})), Peers::default());
     let caller: LatticeJob =

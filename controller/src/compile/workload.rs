@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Toleration;
 use lattice_common::api::{
-    API_VERSION, Attach, Caller, Containers, Dependency, GpuSpec, LatticeJob, LatticeService,
-    Protocol, SecretName, names,
+    API_VERSION, Attach, Caller, Containers, Dependency, GpuSpec, JobVolume, LatticeJob,
+    LatticeService, Protocol, SecretName, names,
 };
 use serde_json::{Value, json};
 
@@ -61,7 +61,7 @@ pub struct Workload<'a> {
     pub(super) allow_from: &'a [Caller],
     pub(super) models: &'a [String],
     pub(super) attachments: &'a [Attach],
-    pub(super) writes_an_existing_claim: bool,
+    pub(super) output: Option<&'a JobVolume>,
     pub(super) pull_secrets: &'a [SecretName],
     pub(super) node_selector: &'a BTreeMap<String, String>,
     pub(super) tolerations: &'a [Toleration],
@@ -84,11 +84,7 @@ impl<'a> From<&'a LatticeJob> for Workload<'a> {
             dependencies: &spec.resources,
             allow_from: &[],
             attachments: &spec.attachments,
-            writes_an_existing_claim: spec
-                .storage
-                .iter()
-                .flat_map(|storage| &storage.output)
-                .any(|output| output.claim_name.is_some()),
+            output: spec.storage.as_ref().and_then(|storage| storage.output.as_ref()),
             forwards: BTreeMap::new(),
             models: &spec.models,
             pull_secrets: &spec.image_pull_secrets,
@@ -117,7 +113,7 @@ impl<'a> From<&'a LatticeService> for Workload<'a> {
             dependencies: &spec.resources,
             allow_from: &spec.allow_from,
             attachments: &spec.attachments,
-            writes_an_existing_claim: false,
+            output: None,
             forwards: super::service::ports(spec)
                 .values()
                 .filter_map(|port| Some((port.port, port.target_port?)))

@@ -38,10 +38,8 @@ fn trouble_began(member: &Member<'_>, now: Timestamp) -> Option<Timestamp> {
         Some(heartbeat) => heartbeat.is_overdue(now).then_some(heartbeat.renewed),
         None => Some(Timestamp::UNIX_EPOCH),
     };
-    let report = member.report?;
-    let faulted = report.checks.iter().any(lattice_common::verdict::Check::is_fault);
     silent
-        .or(report.since.as_ref().filter(|_| faulted).map(|since| since.0))
+        .or(member.report?.fault_since.as_ref().map(|since| since.0))
         .or_else(|| member.not_ready_since())
 }
 
@@ -60,10 +58,11 @@ mod tests {
     fn spared(size: usize, silent: &[i64], faulted: &[i64]) -> usize {
         let stored: Vec<(Node, NodeReportStatus, _)> = (0..size)
             .map(|index| {
-                let report = match index.checked_sub(silent.len()).and_then(|index| faulted.get(index)) {
-                    Some(since) => json!({"since": at(*since), "checks": [{"name": "health.xid.79", "status": "fail"}]}),
-                    None => json!({}),
-                };
+                let report =
+                    match index.checked_sub(silent.len()).and_then(|index| faulted.get(index)) {
+                        Some(since) => json!({"faultSince": at(*since)}),
+                        None => json!({}),
+                    };
                 let node = from_json(json!({"metadata": {"name": index.to_string()}}));
                 (node, from_json(report), heartbeat(*silent.get(index).unwrap_or(&NOW)))
             })

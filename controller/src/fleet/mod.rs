@@ -3,6 +3,7 @@
 pub mod devices;
 mod mass_event;
 pub mod pods;
+pub(crate) mod selection;
 
 use std::{collections::BTreeMap, time::Duration};
 

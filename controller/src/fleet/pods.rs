@@ -77,6 +77,10 @@ impl PodFacts {
                 .disruption
                 .take()
                 .or_else(|| earlier.disruption.clone().filter(|_| self.interrupted));
+            // A drain also evicts the pods that had finished.
+            if earlier.phase == PodPhase::Succeeded && earlier.disruption.is_none() {
+                self.disruption = None;
+            }
         }
     }
 }

@@ -18,6 +18,9 @@ const PAUSE: Duration = Duration::from_secs(10);
 /// Longer than Kubernetes takes to notice a dead node.
 const INQUIRY: Duration = Duration::from_secs(75);
 
+/// After its grace period, a worker on a faulted GPU that has still not stopped hangs in the driver.
+const HUNG: Duration = Duration::from_mins(1);
+
 /// A node, as it bears on one of the attempt's pods.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum NodeState {
@@ -45,6 +48,8 @@ pub struct Observed<'a> {
     pub heard: &'a dyn Fn(&str) -> Option<Timestamp>,
     /// Whether more is promised on a node than it has.
     pub overdrawn: &'a dyn Fn(&str) -> bool,
+    /// Attached storage that cannot be mounted on a node.
+    pub out_of_reach: &'a dyn Fn(&str) -> Option<String>,
     /// The latest warning about the child or its pods, such as a quota's refusal.
     pub warning: Option<&'a str>,
     pub bind_timeout: Duration,
@@ -93,12 +98,15 @@ fn wind_down(status: &mut LatticeJobStatus, seen: &Observed<'_>) -> Option<Actio
     }
     let left: Vec<_> = seen.pods.iter().filter(|pod| !pod.has_ended()).collect();
     let is_stranded = |pod: &PodFacts| {
-        pod.node.as_deref().is_some_and(|node| (seen.node)(node, None) == NodeState::Lost)
+        let Some((node, deadline)) = pod.node.as_deref().zip(pod.deleting) else { return false };
+        match (seen.node)(node, Some(pod)) {
+            NodeState::Lost => deadline <= seen.now,
+            NodeState::Faulted { .. } => between(deadline, seen.now) >= HUNG,
+            _ => false,
+        }
     };
-    let overdue = left.iter().filter(|pod| {
-        is_stranded(pod) && pod.deleting.is_some_and(|deadline| deadline <= seen.now)
-    });
-    let overdue: Vec<_> = overdue.map(|pod| pod.name.clone()).collect();
+    let overdue: Vec<_> =
+        left.iter().filter(|pod| is_stranded(pod)).map(|pod| pod.name.clone()).collect();
     if !overdue.is_empty() {
         return Some(Action::Abandon(overdue));
     }
@@ -275,7 +283,20 @@ impl<'a> Attempt<'a> {
         if self.child.is_some_and(unseen) {
             return Some(("Evicted", "a worker was evicted".to_owned()));
         }
-        self.cannot_be_bound()
+        self.cannot_mount().or_else(|| self.cannot_be_bound())
+    }
+
+    /// Storage can settle on a node or in a zone after the pods were placed.
+    fn cannot_mount(&self) -> Option<(&'static str, String)> {
+        let waiting =
+            self.seen.pods.iter().filter(|pod| pod.attaches_live && pod.phase == PodPhase::Pending);
+        waiting.filter_map(|pod| pod.node.as_deref()).find_map(|node| {
+            let storage = (self.seen.out_of_reach)(node)?;
+            Some((
+                "StorageOutOfReach",
+                format!("storage {storage} cannot be mounted on node {node}"),
+            ))
+        })
     }
 
     fn cannot_be_bound(&self) -> Option<(&'static str, String)> {

@@ -62,6 +62,7 @@ impl Case {
             node: &|name, _| if name == "a" { self.node_a.clone() } else { NodeState::Fine },
             heard: &|_| self.heard,
             overdrawn: &|_| false,
+            out_of_reach: &|node| (node == "far").then(|| "data".to_owned()),
             warning: None,
             bind_timeout: Duration::from_mins(5),
             now: at(second),
@@ -173,4 +174,28 @@ fn gpus_are_held_until_the_pods_are_gone_or_their_node_is_lost() {
         (case.status().phase, &case.status().admission, case.status().run_seconds),
         (JobPhase::Preempted, &None, 10)
     );
+}
+
+#[test]
+fn a_worker_that_hangs_on_a_faulted_gpu_does_not_hold_its_gang_back() {
+    let mut case = Case { node_a: fault(true), ..Case::running() };
+    case.step(20);
+    case.child = None;
+    case.pods.iter_mut().for_each(|pod| pod.deleting = Some(at(50)));
+    assert_eq!((case.step(109), case.step(110)), (None, Some(Action::Abandon(vec!["a".into()]))));
+}
+
+#[test]
+fn only_a_worker_that_has_yet_to_start_is_moved_to_its_storage() {
+    for (phase, expected) in
+        [(PodPhase::Pending, "StorageOutOfReach 0"), (PodPhase::Running, "Running 0")]
+    {
+        let far = PodFacts {
+            node: Some("far".into()),
+            attaches_live: true,
+            phase,
+            ..PodFacts::default()
+        };
+        assert_eq!(Case::running().after(20, |case| case.pods[0] = far), expected);
+    }
 }

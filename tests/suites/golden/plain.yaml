@@ -202,6 +202,9 @@ spec:
       enableServiceLinks: false
       restartPolicy: Never
       runtimeClassName: nvidia
+      securityContext:
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
       serviceAccountName: pretrain
       subdomain: pretrain
       tolerations:

@@ -229,6 +229,9 @@ spec:
         enableServiceLinks: false
         restartPolicy: Never
         runtimeClassName: nvidia
+        securityContext:
+          fsGroup: 65532
+          fsGroupChangePolicy: OnRootMismatch
         serviceAccountName: pretrain
         tolerations:
         - effect: NoSchedule

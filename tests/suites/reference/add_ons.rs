@@ -172,34 +172,45 @@ fn kueue_grants_and_takes_back_the_quota() {
         (&json!(2), Value::Null)
     );
 
-    let kueue_says = |kinds: &[&str]| {
+    let kueue_says = |workload: &str, kinds: &[&str]| {
         let condition = |kind| json!({"type": kind, "status": "True", "reason": "Preempted", "message": "m", "lastTransitionTime": "2027-01-01T00:00:00Z"});
         let admission = json!({"clusterQueue": "q", "podSetAssignments": [{"name": "main", "flavors": {"nvidia.com/gpu": "h100"}}]});
         lab.patch(&format!("{workload}/status"), &json!({"status": {"admission": admission, "conditions": kinds.iter().map(condition).collect::<Vec<_>>()}}));
     };
-    kueue_says(&["QuotaReserved", "Admitted"]);
+    kueue_says(workload, &["QuotaReserved", "Admitted"]);
     assert_mentions(
         &lab.await_running("j", 2)[0]["spec"],
         &["recipe-compliant", r#""nodeSelector":{"pool":"h100"}"#],
     );
-    kueue_says(&["QuotaReserved", "Admitted", "Evicted"]);
+    kueue_says(workload, &["QuotaReserved", "Admitted", "Evicted"]);
     assert_mentions(
         &lab.await_field(workload, "/status/admission", Value::Null)["status"],
         &["Requeued"],
     );
     lab.await_running("j", 0);
 
-    kueue_says(&["QuotaReserved", "Admitted"]);
+    kueue_says(workload, &["QuotaReserved", "Admitted"]);
     lab.await_running("j", 2);
     lab.delete(workload);
     lab.await_message(&job, "its Workload was deleted; back in the queue, it waits for Kueue");
     lab.await_running("j", 0);
 
-    kueue_says(&["QuotaReserved", "Admitted"]);
+    kueue_says(workload, &["QuotaReserved", "Admitted"]);
     for pod in lab.await_running("j", 2) {
         lab.end_pod(&pod, 0);
     }
     lab.await_object(workload, "Finished", |found| {
         found["status"]["conditions"].to_string().contains("Finished")
     });
+
+    // Evicted while it is being deleted, and kept by someone's finalizer.
+    lab.patch(
+        &submit(&lab, "k", "gpu: {}"),
+        &json!({"metadata": {"finalizers": ["example.com/keep"]}}),
+    );
+    let workload = "default/workloads/latticejob-k";
+    lab.await_message("default/latticejobs/k", "waits for Kueue");
+    lab.delete("default/latticejobs/k");
+    kueue_says(workload, &["QuotaReserved", "Admitted", "Evicted"]);
+    lab.await_field(workload, "/status/admission", Value::Null);
 }

@@ -82,6 +82,18 @@ fn a_large_gang_gets_a_reservation_and_one_that_can_never_fit_gets_none() {
 }
 
 #[test]
+fn a_job_that_waits_long_for_quota_alone_is_told_of_the_cap() {
+    let mut cluster = Simulation::new("queues: [{name: a, maxGPU: 4000, borrow: true}]", &[8]);
+    cluster.submit("first", 1, 2, &plain());
+    cluster.submit("wide", 1, 4, &plain());
+    cluster.pass();
+    cluster.now = 1_800;
+    cluster.pass();
+    assert_eq!(cluster.job("wide").wait, Some(Wait::QuotaReserved));
+    assert!(cluster.job("wide").why.contains("maxGPU"), "{}", cluster.job("wide").why);
+}
+
+#[test]
 fn freed_gpus_are_held_for_the_preemptor_and_promised_once() {
     let policy = "queues: [{name: a, borrow: true}, {name: b, guaranteeGPU: 8000, reclaim: true}, {name: c, guaranteeGPU: 8000, reclaim: true}]";
     let mut cluster = Simulation::new(policy, &[8]);

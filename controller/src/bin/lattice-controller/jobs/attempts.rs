@@ -8,7 +8,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, api::DeleteParams};
+use kube::{Api, ResourceExt, api::DeleteParams};
 use lattice_common::{
     api::LatticeJob,
     cluster::{ClusterError, call},
@@ -17,7 +17,7 @@ use lattice_common::{
 };
 use lattice_controller::{
     admission::Site,
-    compile::job,
+    compile::{Workload, job},
     fleet::{Trust, pods::PodFacts},
     lifecycle::{self, Action, NodeState, Observed},
 };
@@ -102,6 +102,7 @@ impl Attempts {
                 heard: &|name| Some(pass.fleet.get(name)?.member().heartbeat?.renewed),
                 warning: subjects.find_map(|uid| warnings.get(uid).copied()),
                 overdrawn: &|node| ledger.site(node).is_some_and(Site::is_overdrawn),
+                out_of_reach: &|node| out_of_reach(pass, &entry.job, node),
                 bind_timeout,
                 now: context.now,
             };
@@ -173,6 +174,12 @@ pub(super) fn just_admitted<'a>(
         .collect()
 }
 
+fn out_of_reach(pass: &Pass<'_>, job: &LatticeJob, node: &str) -> Option<String> {
+    let labels = pass.fleet.get(node)?.member().node.labels();
+    let mut attached = pass.scene.platform.attached(&Workload::from(job)).ok()?.into_iter();
+    attached.find(|found| !found.can_be_mounted_on(node, labels)).map(|found| found.storage)
+}
+
 fn node_state(pass: &Pass<'_>, job: &LatticeJob, name: &str, pod: Option<&PodFacts>) -> NodeState {
     let (Some(known), now) = (pass.fleet.get(name), pass.context.now) else {
         return NodeState::Lost;
@@ -199,7 +206,7 @@ fn node_state(pass: &Pass<'_>, job: &LatticeJob, name: &str, pod: Option<&PodFac
     if let Some(fault) =
         member.fatal_faults(&known.standing).find(holds_it).filter(|_| job.spec.gpu.is_some())
     {
-        let since = member.report.and_then(|report| report.since.as_ref());
+        let since = member.report.and_then(|report| report.fault_since.as_ref());
         let has_settled = pass.fleet.nodes.len() < 5
             || since.is_none_or(|since| between(since.0, now) >= FAULT_SETTLING);
         return NodeState::Faulted {

@@ -116,7 +116,8 @@ impl<'a> Round<'a> {
     /// Equal for jobs that have the same explanation, which takes a look at every node.
     fn cause(&self, index: usize, wait: Wait) -> (u64, Wait, Option<usize>) {
         let job = &self.input.waiting[index];
-        let about_queue = matches!(wait, Wait::QueueFull | Wait::TooLargeForQueue);
+        let about_queue =
+            matches!(wait, Wait::QueueFull | Wait::QuotaReserved | Wait::TooLargeForQueue);
         (job.shape.key, wait, about_queue.then_some(job.queue))
     }
 
@@ -131,7 +132,7 @@ impl<'a> Round<'a> {
             let reason = match wait {
                 Wait::TooLargeForQueue => "TooLargeForQueue",
                 Wait::QueueFull | Wait::Capacity => "Waiting",
-                Wait::Reserved => "Reserved",
+                Wait::Reserved | Wait::QuotaReserved => "Reserved",
                 Wait::Victims => "Preempting",
             };
             let stored = entry

@@ -121,7 +121,7 @@ fn judge(
         _ if volume.storage.metadata.deletion_timestamp.is_some() => {
             Some(format!("storage {} is being deleted", key.1))
         }
-        Some(owner) if spec.owner != target.owner => Some(format!(
+        Some(owner) if !target.accepts(attachment) => Some(format!(
             "{} belongs to {owner}; only they or a project admin may attach to it, with spec.owner set to that name",
             spec.target
         )),
@@ -240,6 +240,7 @@ pub(super) fn for_compiling(
     declaring: &[Target],
     volumes: &Volumes,
     mounts: &Mounts,
+    refusals: &Refusals,
 ) -> Attachments {
     let (store, mut all) = (&context.world.attachments, Attachments::new());
     for attachment in store.all().iter().filter(|attachment| attachment.is_in_force()) {
@@ -260,6 +261,10 @@ pub(super) fn for_compiling(
                     .holding_node(&key)
                     .filter(|_| !volume.can.supports_concurrent_mounts)
                     .map(str::to_owned),
+                reach: volume
+                    .bound_to(context.world)
+                    .map(|bound| bound.terms.clone())
+                    .unwrap_or_default(),
                 is_exclusive: !volume.can.supports_concurrent_mounts
                     || !(attachment.spec.read_only || volume.can.supports_shared_rw),
                 storage: key.1,
@@ -291,6 +296,16 @@ pub(super) fn for_compiling(
                 .unwrap_or_else(|| "its StorageAttachment is being made".to_owned()),
         };
         *entry = Err(format!("cannot attach {storage}: {why}"));
+    }
+    // Without the storage, a job would write to scratch. Only its owner's attachments can hold it.
+    for attachment in store.all() {
+        if let Some((_, why)) = refusals.get(&attachment.uid())
+            && let Some(target) = Target::live(context.world, &attachment)
+            && target.awaits_first_start
+            && target.accepts(&attachment)
+        {
+            all.insert(target.id, Err(format!("cannot attach {}: {why}", attachment.spec.storage)));
+        }
     }
     all
 }

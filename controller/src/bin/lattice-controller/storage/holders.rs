@@ -62,13 +62,15 @@ impl Holders {
                 self.refused.insert(place.clone(), (why, after(context.now, 3 * RETRY)));
             }
             if holder.has_ended() || !(wanted.contains(place) || mounts.may_be_bound(place, None)) {
-                let api = Api::<Pod>::namespaced(context.client.clone(), &holder.namespace);
-                let deleted = call(api.delete(&holder.name, &DeleteParams::default())).await;
-                context.note(
-                    "a holder",
-                    &holder.name,
-                    deleted.map(|either| either.map_left(|pod| context.world.pods.wrote(pod))),
-                );
+                delete(context, holder, &DeleteParams::default()).await;
+            }
+        }
+        // No kubelet will confirm that these have stopped, and they would keep the storage from every other node.
+        for ((_, node), holder) in &mounts.holders {
+            if holder.deleting.is_some_and(|deadline| deadline <= context.now)
+                && fleet.get(node).is_some_and(|known| known.member().is_lost(context.now))
+            {
+                delete(context, holder, &DeleteParams::default().grace_period(0)).await;
             }
         }
         self.refused.retain(|_, (_, until)| *until > context.now);
@@ -136,6 +138,16 @@ impl Holders {
             }
         }
     }
+}
+
+async fn delete(context: &Context<'_>, holder: &PodFacts, params: &DeleteParams) {
+    let api = Api::<Pod>::namespaced(context.client.clone(), &holder.namespace);
+    let deleted = call(api.delete(&holder.name, params)).await;
+    context.note(
+        "a holder",
+        &holder.name,
+        deleted.map(|either| either.map_left(|pod| context.world.pods.wrote(pod))),
+    );
 }
 
 /// It goes through the scheduler, since some claims are bound only then. It has no `fsGroup`, which would rewrite every file.

@@ -50,7 +50,7 @@ impl Storage {
         let mounts = self.holders.pass(context, fleet, &volumes).await;
         attachments::report(context, &volumes, &mounts, &refusals).await;
         volumes::report(context, &volumes, &mounts).await;
-        attachments::for_compiling(context, &declaring, &volumes, &mounts)
+        attachments::for_compiling(context, &declaring, &volumes, &mounts, &refusals)
     }
 }
 

@@ -139,8 +139,7 @@ impl Mounts {
             let key = key_of(attachment);
             let volume = volumes.get(&key);
             let bound_to = volume.and_then(|volume| volume.claim.as_ref().ok()?.volume.clone());
-            let host_path =
-                bound_to.as_ref().and_then(|name| world.volumes.get("", name)?.host_path.clone());
+            let host_path = volume.and_then(|volume| volume.bound_to(world)?.host_path.clone());
             for (pod, node) in self.pods_of(attachment).filter(|(pod, _)| pod.attaches_live) {
                 let holder = self.holders.get(&(key.clone(), node.clone())).filter(|holder| {
                     holder.phase == PodPhase::Running && holder.deleting.is_none()

@@ -15,6 +15,7 @@ pub(super) struct Target {
     pub(super) reference: OwnerReference,
     pub(super) owner: Option<String>,
     pub(super) most_pods: u32,
+    pub(super) awaits_first_start: bool,
     pub(super) has_ended: bool,
     pub(super) declared: Vec<Attach>,
 }
@@ -27,6 +28,7 @@ impl From<&LatticeJob> for Target {
             reference: job.controller_owner_ref(&()).unwrap_or_default(),
             owner: job.spec.owner.clone(),
             most_pods: job.spec.workers,
+            awaits_first_start: job.status.as_ref().is_none_or(|status| status.attempts == 0),
             has_ended: job.phase().is_finished() || job.metadata.deletion_timestamp.is_some(),
             declared: job.spec.attachments.clone(),
             id,
@@ -42,6 +44,7 @@ impl From<&LatticeService> for Target {
             reference: service.controller_owner_ref(&()).unwrap_or_default(),
             owner: service.spec.owner.clone(),
             most_pods: replicas.max.unwrap_or(replicas.min),
+            awaits_first_start: false,
             has_ended: service.metadata.deletion_timestamp.is_some(),
             declared: service.spec.attachments.clone(),
             id,
@@ -72,6 +75,10 @@ impl Target {
             .grant()
             .is_none_or(|grant| grant.target_uid == target.reference.uid)
             .then_some(target)
+    }
+
+    pub(super) fn accepts(&self, attachment: &StorageAttachment) -> bool {
+        self.owner.is_none() || self.owner == attachment.spec.owner
     }
 
     pub(super) fn live(world: &World, attachment: &StorageAttachment) -> Option<Self> {

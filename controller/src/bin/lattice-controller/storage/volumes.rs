@@ -31,7 +31,10 @@ use super::{mounts::Mounts, set_finalizer};
 use crate::{
     context::{Context, post_params},
     platform::cluster_in_force,
-    world::facts::Claim,
+    world::{
+        World,
+        facts::{self, Claim},
+    },
 };
 
 const RETRY: Duration = Duration::from_secs(10);
@@ -44,6 +47,12 @@ pub(super) struct Volume {
     backend: Option<String>,
     /// Why it has not grown.
     stuck: Option<String>,
+}
+
+impl Volume {
+    pub(super) fn bound_to(&self, world: &World) -> Option<Rc<facts::Volume>> {
+        world.volumes.get("", self.claim.as_ref().ok()?.volume.as_ref()?)
+    }
 }
 
 /// A namespace and a storage's name.
