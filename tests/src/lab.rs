@@ -233,6 +233,12 @@ spec: {compliance: {allowUnencryptedTraffic: true}}
         self.request("PATCH", &format!("{}/status", pod_path(pod)), Some(&ended)).map(drop)
     }
 
+    /// As if its kubelet had long been silent.
+    pub fn lose_node(&self, name: &str) {
+        let not_ready = json!([{"type": "Ready", "status": "Unknown", "lastTransitionTime": "2020-01-01T00:00:00Z"}]);
+        self.patch(&format!("nodes/{name}/status"), &json!({"status": {"conditions": not_ready}}));
+    }
+
     /// While set, deleting the pod does not finish.
     pub fn linger(&self, pod: &Value, lingers: bool) {
         self.patch(

@@ -214,8 +214,7 @@ fn a_fault_an_eviction_and_a_lost_node_requeue_a_gang_without_spending_a_retry()
     lab.linger(&pods[0], false);
     attempt(3, Some("Evicted"));
 
-    let not_ready = json!([{"type": "Ready", "status": "Unknown", "lastTransitionTime": "2020-01-01T00:00:00Z"}]);
-    lab.patch("nodes/gpu-2/status", &json!({"status": {"conditions": not_ready}}));
+    lab.lose_node("gpu-2");
     assert_eq!(nodes_of(&attempt(4, Some("NodeLost"))), ["gpu-3", "gpu-4"]);
 
     lab.set_policy("{bindTimeout: 1s, queues: [{name: default, borrow: true}]}");

@@ -221,8 +221,7 @@ fn a_job_and_its_single_node_storage_leave_a_lost_node_together() {
     assert_eq!(nodes_of(&[worker.clone(), holder.clone()]), ["gpu-1"; 2]);
     lab.linger(&worker, true);
     lab.linger(&holder, true);
-    let not_ready = json!([{"type": "Ready", "status": "Unknown", "lastTransitionTime": "2020-01-01T00:00:00Z"}]);
-    lab.patch("nodes/gpu-1/status", &json!({"status": {"conditions": not_ready}}));
+    lab.lose_node("gpu-1");
     lab.await_field(&job, "/status/attempts", 2);
     assert_eq!(nodes_of(&lab.await_running("j", 1)), ["gpu-2"]);
     until("the holder to follow", holders, |found| nodes_of(found) == ["gpu-2"]);

@@ -9,7 +9,7 @@ use kube::{
 };
 use lattice_common::{
     api::{NodeRecipe, NodeReport, names},
-    cluster::{self, Retry},
+    cluster::Retry,
     recipe::ReadingName,
     snapshot::{Values, kubernetes},
 };
@@ -163,9 +163,9 @@ impl Watches {
 async fn follow_version(client: Client, orders: watch::Sender<Orders>) {
     let mut retry = Retry::default();
     loop {
-        let wait = match cluster::call(client.apiserver_version()).await {
-            Ok(info) => {
-                update(&orders, |orders| orders.server = Some(kubernetes::server(&info)));
+        let wait = match kubernetes::server(&client).await {
+            Ok(server) => {
+                update(&orders, |orders| orders.server = Some(server));
                 VERSION_PERIOD
             }
             Err(error) => {

@@ -35,10 +35,7 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<Outcome> {
             .await
             .context("cannot read the Node")?;
         readings.insert(section::K8S_NODE, kubernetes::node(&node));
-        readings.insert(
-            section::K8S_SERVER,
-            kubernetes::server(&call(client.apiserver_version()).await?),
-        );
+        readings.insert(section::K8S_SERVER, kubernetes::server(&client).await?);
     }
     for (readings, reason) in readings.gaps() {
         tracing::warn!(readings, reason, "left out");

@@ -5,11 +5,11 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Context, bail};
 use lattice_common::{
     api::names,
-    cluster::{ClusterError, Connection, REQUEST_LIMIT, call},
+    cluster::{Connection, REQUEST_LIMIT},
     duration,
     output::{Format, Outcome},
     recipe::RecipeFile,
-    snapshot::{Values, kubernetes, section},
+    snapshot::{kubernetes, section},
     source::{Source, Sources},
     verdict::Verdict,
 };
@@ -97,7 +97,8 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<Outcome> {
         file,
     );
     if names_server && options.node_name.is_none() && options.connection.is_meant() {
-        validator.know_server(server(&options.connection).await.map_err(|error| error.to_string()));
+        let answer = async { kubernetes::server(&options.connection.client().await?).await };
+        validator.know_server(answer.await.map_err(|error| error.to_string()));
     }
     let interval = options.interval.unwrap_or(DEFAULT_INTERVAL);
     let state =
@@ -128,11 +129,6 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<Outcome> {
     Ok(Outcome::refused_if(
         options.fail_on_drift && assessment.report.verdict != Verdict::Compliant,
     ))
-}
-
-/// Any service account may ask this, so an init container needs no rights for it.
-async fn server(connection: &Connection) -> Result<Values, ClusterError> {
-    Ok(kubernetes::server(&call(connection.client().await?.apiserver_version()).await?))
 }
 
 async fn link(options: &Options, interval: Duration) -> anyhow::Result<Option<Link>> {

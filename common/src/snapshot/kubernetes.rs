@@ -2,10 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::{
-    api::core::v1::{Node, Pod},
-    apimachinery::pkg::version::Info,
-};
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind},
@@ -13,15 +10,16 @@ use kube::{
 use serde_json::Value;
 
 use super::{Readings, Values, present, secrets::may_be_secret, section};
-use crate::cluster::{ClusterError, for_each_object};
+use crate::cluster::{ClusterError, call, for_each_object};
 
-pub fn server(info: &Info) -> Values {
-    let pairs = [
-        ("version", &info.git_version),
-        ("platform", &info.platform),
-        ("goVersion", &info.go_version),
-    ];
-    present(pairs.map(|(key, value)| (key, Some(value.clone()))))
+/// Any service account may ask this, so an init container needs no rights for it.
+pub async fn server(client: &Client) -> Result<Values, ClusterError> {
+    let info = call(client.apiserver_version()).await?;
+    Ok(present([
+        ("version", Some(info.git_version)),
+        ("platform", Some(info.platform)),
+        ("goVersion", Some(info.go_version)),
+    ]))
 }
 
 pub fn node(node: &Node) -> Values {
