@@ -46,6 +46,10 @@ pub fn without_package_variables(cargo: &mut Command) -> &mut Command {
     cargo
 }
 
+pub fn programs_folder() -> &'static Path {
+    &BUILT
+}
+
 pub(crate) fn artifact(name: &str) -> PathBuf {
     BUILT.join(name)
 }

@@ -13,7 +13,9 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Handle};
 
-use crate::{Finished, binaries, build::isolated, program, run, run_with_input, until, workspace};
+use crate::{
+    Finished, binaries, build::isolated, programs_folder, run, run_with_input, until, workspace,
+};
 
 pub static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
     let runtime = Builder::new_current_thread().enable_all().build().unwrap();
@@ -160,6 +162,41 @@ impl Cluster {
         until(what, || Shown(self.get(object)), |found| holds(&found.0)).0
     }
 
+    #[track_caller]
+    pub fn await_label(&self, node: &str, compliant: bool) {
+        self.await_field(
+            &format!("nodes/{node}"),
+            "/metadata/labels/aicr.nvidia.com~1recipe-compliant",
+            compliant.to_string(),
+        );
+    }
+
+    pub fn set_policy(&self, policy: &str) {
+        let metadata = json!({"name": "lattice-queues", "namespace": "lattice-system"});
+        self.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"policy.yaml": policy}}).to_string());
+    }
+
+    /// The job's pods, in namespace `default`, once exactly `count` of them run.
+    #[track_caller]
+    pub fn await_running(&self, job: &str, count: usize) -> Vec<Value> {
+        let pods = format!(
+            "default/pods?labelSelector=lattice.dev%2Fjob={job}&fieldSelector=status.phase=Running"
+        );
+        let running = || {
+            self.list(&pods)
+                .into_iter()
+                .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null())
+                .collect::<Vec<_>>()
+        };
+        let mut found = Vec::new();
+        let progress = || {
+            found = running();
+            (found.len(), self.get(&format!("default/latticejobs/{job}"))["status"].to_string())
+        };
+        until(&format!("{count} running pods of {job}"), progress, |(found, _)| *found == count);
+        found
+    }
+
     /// Waits for an Event about the object of this name, and returns its message.
     #[track_caller]
     pub fn await_event(&self, about: &str, reason: &str) -> String {
@@ -230,7 +267,12 @@ impl Cluster {
 
     /// One of our binaries, pointed at this cluster. The controller has only the chart's rights.
     pub fn program(&self, name: &str) -> Command {
-        let mut command = program(name);
+        self.program_from(programs_folder(), name)
+    }
+
+    /// The same, of another build.
+    pub fn program_from(&self, folder: &Path, name: &str) -> Command {
+        let mut command = isolated(&folder.join(name));
         let kubeconfig = if name == "lattice-controller" {
             self.controller_kubeconfig()
         } else {

@@ -82,6 +82,10 @@ impl SimulatedHost {
         self.machine.borrow().gpus.len()
     }
 
+    pub fn gpu_uuids(&self) -> Vec<String> {
+        self.machine.borrow().gpus.iter().map(|gpu| gpu.uuid.clone()).collect()
+    }
+
     pub fn root(&self) -> PathBuf {
         self.folder.path().join("root")
     }

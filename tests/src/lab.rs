@@ -8,7 +8,7 @@ use tokio::task::JoinHandle;
 
 use crate::{
     Cluster, Process, SimulatedHost, cluster::RUNTIME, control_plane::ControlPlane, kubelet,
-    scratch_folder, until,
+    scratch_folder,
 };
 
 pub struct Lab {
@@ -174,15 +174,6 @@ impl Lab {
         );
     }
 
-    #[track_caller]
-    pub fn await_label(&self, node: &str, compliant: bool) {
-        self.await_field(
-            &format!("nodes/{node}"),
-            "/metadata/labels/aicr.nvidia.com~1recipe-compliant",
-            compliant.to_string(),
-        );
-    }
-
     /// Lets jobs run: the lab has no mesh, so it must allow plain traffic, and one queue takes all.
     pub fn open_for_jobs(&self) {
         self.apply(
@@ -195,32 +186,6 @@ spec: {compliance: {allowUnencryptedTraffic: true}}
 {apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: nvidia}, handler: nvidia}",
         );
         self.set_policy("queues: [{name: default, borrow: true}]");
-    }
-
-    pub fn set_policy(&self, policy: &str) {
-        let metadata = json!({"name": "lattice-queues", "namespace": "lattice-system"});
-        self.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"policy.yaml": policy}}).to_string());
-    }
-
-    /// The job's pods, in namespace `default`, once exactly `count` of them run.
-    #[track_caller]
-    pub fn await_running(&self, job: &str, count: usize) -> Vec<Value> {
-        let pods = format!(
-            "default/pods?labelSelector=lattice.dev%2Fjob={job}&fieldSelector=status.phase=Running"
-        );
-        let running = || {
-            self.list(&pods)
-                .into_iter()
-                .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null())
-                .collect::<Vec<_>>()
-        };
-        let mut found = Vec::new();
-        let progress = || {
-            found = running();
-            (found.len(), self.get(&format!("default/latticejobs/{job}"))["status"].to_string())
-        };
-        until(&format!("{count} running pods of {job}"), progress, |(found, _)| *found == count);
-        found
     }
 
     /// As if the pod's containers had exited.

@@ -23,10 +23,11 @@ mod lab;
 mod pki;
 mod process;
 mod proxy;
+pub mod real;
 mod wait;
 
 pub use browser::Browser;
-pub use build::{program, scratch_folder, without_package_variables, workspace};
+pub use build::{program, programs_folder, scratch_folder, without_package_variables, workspace};
 pub use cluster::{Cluster, RUNTIME};
 pub use console::Console;
 pub use control_plane::free_port;

@@ -19,6 +19,7 @@ mod manual;
 mod models;
 mod offline;
 mod peers;
+mod real;
 mod reference;
 mod restarts;
 mod rights;

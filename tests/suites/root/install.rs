@@ -5,16 +5,22 @@ use std::{
     os::unix::fs::{DirBuilderExt, chown},
 };
 
-use lattice_lab::{Cluster, GOOD_DRIVER, Hub, OLD_DRIVER, SimulatedHost, until};
+use lattice_lab::{
+    Cluster, GOOD_DRIVER, Hub, OLD_DRIVER, SimulatedHost,
+    real::{ADDRESS, BUSYBOX, RealCluster},
+    until,
+};
 use serde_json::{Value, json};
 
-use super::real_node::{ADDRESS, BUSYBOX, IMAGE, install, kill_container, on_real_node, shell};
-use crate::support::{DRIVER_580, LABEL, assert_mentions, resource, submit, text};
+use crate::{
+    real::{IMAGE, install, shell},
+    support::{DRIVER_580, LABEL, assert_mentions, resource, submit, text},
+};
 
 #[test]
 #[ignore = "needs root, cgroup v1, containerd and buildah"]
 fn it_is_installed_upgraded_and_removed() {
-    on_real_node(inside);
+    RealCluster::run(1, inside);
 }
 
 fn the_gate_holds_a_pod_back(cluster: &Cluster, host: &SimulatedHost) {
@@ -36,11 +42,12 @@ fn the_gate_holds_a_pod_back(cluster: &Cluster, host: &SimulatedHost) {
     cluster.await_field("default/pods/gated", "/status/phase", "Succeeded");
 }
 
-fn inside(cluster: &Cluster, host: &SimulatedHost) {
+fn inside(cluster: &RealCluster) {
+    let (host, models) = (&cluster.nodes[0].host, cluster.nodes[0].path("/var/lib/models"));
     // As on a disk of the cache's own.
-    fs::DirBuilder::new().recursive(true).create("/var/lib/models").unwrap();
-    fs::DirBuilder::new().mode(0o700).create("/var/lib/models/lost+found").unwrap();
-    chown("/var/lib/models/lost+found", Some(65_532), None).unwrap();
+    fs::DirBuilder::new().recursive(true).create(&models).unwrap();
+    fs::DirBuilder::new().mode(0o700).create(models.join("lost+found")).unwrap();
+    chown(models.join("lost+found"), Some(65_532), None).unwrap();
     let hub = Hub::start_on([ADDRESS; 2]);
     hub.publish("org/llm", "main", &[("config.json", b"cached\n")]);
     let spec = format!(
@@ -48,7 +55,6 @@ fn inside(cluster: &Cluster, host: &SimulatedHost) {
     );
     install(
         cluster,
-        host,
         &spec,
         &format!("--set env[0].name=HF_ENDPOINT,env[0].value={}", hub.endpoint),
     );
@@ -64,7 +70,7 @@ fn inside(cluster: &Cluster, host: &SimulatedHost) {
 
     let lease = cluster.get("lattice-system/leases/lattice-controller.leader");
     let leader = text(&lease["spec"]["holderIdentity"]).split('_').next().unwrap();
-    kill_container(&cluster.get(&format!("lattice-system/pods/{leader}")), "controller");
+    cluster.kill_container(&cluster.get(&format!("lattice-system/pods/{leader}")), "controller");
     cluster.await_object(
         "lattice-system/leases/lattice-controller.leader",
         "a new leader",
@@ -72,7 +78,7 @@ fn inside(cluster: &Cluster, host: &SimulatedHost) {
     );
 
     assert_mentions(cluster.lattice("uninstall").stderr, &["default/first-0", "--force"]);
-    install(cluster, host, &spec, "--set logLevel=debug");
+    install(cluster, &spec, "--set logLevel=debug");
     assert_mentions(
         cluster.kubectl("-n lattice-system logs daemonset/lattice-agent", "").success(),
         &["\"level\":\"INFO\"", "\"verdict\":\"compliant\""],
@@ -86,7 +92,7 @@ fn inside(cluster: &Cluster, host: &SimulatedHost) {
     let labels = cluster.get("nodes/node1")["metadata"]["labels"].to_string();
     assert!(!labels.contains("lattice") && !labels.contains("compliant"), "{labels}");
     assert_eq!(cluster.list("lattice-system/pods"), [Value::Null; 0]);
-    assert!(std::path::Path::new("/var/lib/models/org/llm/config.json").exists());
+    assert!(models.join("org/llm/config.json").exists());
     cluster.delete(&first);
     cluster.await_field("default/jobs/first", "", Value::Null);
 }

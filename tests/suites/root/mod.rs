@@ -2,7 +2,7 @@
 
 mod full_disk;
 mod install;
-mod real_node;
+mod kubelet;
 mod storage;
 mod systemd;
 mod workloads;

@@ -2,11 +2,15 @@
 
 use std::{fs, os::unix::fs::MetadataExt};
 
-use lattice_lab::{Cluster, Finished, Hub, SimulatedHost, eventually, until};
+use lattice_lab::{
+    Cluster, Finished, Hub, eventually,
+    real::{ADDRESS, BUSYBOX, RealCluster},
+    until,
+};
 use serde_json::{Value, json};
 
-use super::real_node::{ADDRESS, BUSYBOX, IMAGE, install, kill_container, on_real_node};
 use crate::{
+    real::{IMAGE, add_volume, install},
     storage::attachment,
     support::{assert_mentions, submit, text},
 };
@@ -17,7 +21,7 @@ const FILE: &str = "/mnt/gpuaas/data/notes";
 #[test]
 #[ignore = "needs root, cgroup v1, containerd and buildah"]
 fn storage_is_attached_and_detached_while_a_job_runs() {
-    on_real_node(inside);
+    RealCluster::run(1, inside);
 }
 
 /// A GPU job that is not root, and passes Pod Security's `restricted`.
@@ -40,16 +44,8 @@ fn exec(cluster: &Cluster, job: &str, script: &str) -> Finished {
     cluster.kubectl(&format!("exec -i job/{job} -- sh -e"), script)
 }
 
-fn add_volume(cluster: &Cluster, name: &str, source: &str) {
-    fs::create_dir_all(format!("/var/lib/volumes/{name}")).unwrap();
-    let on_node = json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["node1"]}]}]});
-    cluster.apply(&json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": {
-        "storageClassName": "local", "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "claimRef": {"namespace": "default", "name": name},
-        source: {"path": format!("/var/lib/volumes/{name}")}, "nodeAffinity": {"required": on_node}}}).to_string());
-}
-
-fn mounts_of_storage() -> Vec<String> {
-    let table = fs::read_to_string("/proc/self/mountinfo").unwrap();
+fn mounts_of_storage(cluster: &RealCluster) -> Vec<String> {
+    let table = cluster.nodes[0].mounts();
     table
         .lines()
         .filter(|line| line.contains("/volumes/data") || line.contains("lattice-storage"))
@@ -58,7 +54,7 @@ fn mounts_of_storage() -> Vec<String> {
 }
 
 /// Replacing the pod spares the kubelet's growing pauses between restarts.
-fn kill(cluster: &Cluster, program: &str, container: &str) {
+fn kill(cluster: &RealCluster, program: &str, container: &str) {
     let pods =
         format!("lattice-system/pods?labelSelector=app.kubernetes.io%2Fname=lattice-{program}");
     let is_up = |pod: &Value| {
@@ -69,12 +65,12 @@ fn kill(cluster: &Cluster, program: &str, container: &str) {
     };
     let pod =
         until(program, || cluster.list(&pods), |pods| pods.len() == 1 && is_up(&pods[0])).remove(0);
-    kill_container(&pod, container);
+    cluster.kill_container(&pod, container);
     cluster.delete(&format!("lattice-system/pods/{}", text(&pod["metadata"]["name"])));
 }
 
-fn a_claim_of_the_users_keeps_its_permissions(cluster: &Cluster) {
-    add_volume(cluster, "theirs", "hostPath");
+fn a_claim_of_the_users_keeps_its_permissions(cluster: &RealCluster) {
+    add_volume(cluster, "node1", "theirs", "hostPath");
     cluster.apply("{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: theirs}, spec: {storageClassName: local, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}");
     cluster.lattice("storage create theirs --claim theirs").success();
     cluster.lattice("storage attach theirs reader").success();
@@ -83,11 +79,11 @@ fn a_claim_of_the_users_keeps_its_permissions(cluster: &Cluster) {
         exec(cluster, "reader", "touch /mnt/gpuaas/theirs/x").stderr,
         &["Permission denied"],
     );
-    let untouched = fs::metadata("/var/lib/volumes/theirs").unwrap();
+    let untouched = fs::metadata(cluster.nodes[0].path("/var/lib/volumes/theirs")).unwrap();
     assert_eq!((untouched.mode() & 0o7777, untouched.gid()), (0o755, 0));
 }
 
-fn inside(cluster: &Cluster, host: &SimulatedHost) {
+fn inside(cluster: &RealCluster) {
     let hub = Hub::start_on([ADDRESS; 2]);
     for name in ["org/open", "org/private"] {
         hub.publish(name, "main", &[("config.json", b"{}")]);
@@ -98,7 +94,6 @@ fn inside(cluster: &Cluster, host: &SimulatedHost) {
     );
     install(
         cluster,
-        host,
         &spec,
         &format!(
             "--set controller.replicas=1,controller.extraArgs[0]=--leader-timeout=3s,env[0].name=HF_ENDPOINT,env[0].value={}",
@@ -108,7 +103,7 @@ fn inside(cluster: &Cluster, host: &SimulatedHost) {
     cluster
         .kubectl("label namespace default pod-security.kubernetes.io/enforce=restricted", "")
         .success();
-    add_volume(cluster, "data", "local");
+    add_volume(cluster, "node1", "data", "local");
     cluster.lattice("storage create data --backend local --size 1Gi").success();
     for index in 0..2 {
         cluster.await_field("latticeclusters/c", &format!("/status/models/{index}/readyNodes"), 1);
@@ -190,7 +185,7 @@ fn inside(cluster: &Cluster, host: &SimulatedHost) {
     a_claim_of_the_users_keeps_its_permissions(cluster);
 
     cluster.delete(&reader);
-    until("every mount to go", mounts_of_storage, Vec::is_empty);
+    until("every mount to go", || mounts_of_storage(cluster), Vec::is_empty);
     eventually("the holders to go", || cluster.list("default/pods").is_empty());
-    assert_eq!(fs::read_to_string(format!("{FOLDER}/notes")).unwrap(), written);
+    assert_eq!(fs::read_to_string(cluster.nodes[0].path(FOLDER).join("notes")).unwrap(), written);
 }

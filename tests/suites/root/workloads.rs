@@ -1,17 +1,24 @@
 //! Jobs and services whose containers really run.
 
-use lattice_lab::{Cluster, Process, SimulatedHost, until};
+use lattice_lab::{
+    Process,
+    real::{BUSYBOX, RealCluster},
+    until,
+};
 
-use super::real_node::{BUSYBOX, on_real_node, shell};
-use crate::support::{assert_mentions, project_file, resource, submit, text};
+use crate::{
+    real::shell,
+    support::{assert_mentions, project_file, resource, submit, text},
+};
 
 #[test]
 #[ignore = "needs root, cgroup v1 and containerd"]
 fn jobs_and_services_really_run() {
-    on_real_node(inside);
+    RealCluster::run(1, inside);
 }
 
-fn inside(cluster: &Cluster, host: &SimulatedHost) {
+fn inside(cluster: &RealCluster) {
+    let host = &cluster.nodes[0].host;
     cluster.install_lattice();
     cluster.apply(&project_file("manifests/examples/plain-cluster.yaml"));
     cluster.apply(&project_file("manifests/examples/queues.yaml"));
