@@ -24,6 +24,7 @@ mod pki;
 mod process;
 mod proxy;
 pub mod real;
+pub mod release;
 mod wait;
 
 pub use browser::Browser;

@@ -21,6 +21,7 @@ mod offline;
 mod peers;
 mod real;
 mod reference;
+mod released;
 mod restarts;
 mod rights;
 mod root;

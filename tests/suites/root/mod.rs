@@ -5,4 +5,5 @@ mod install;
 mod kubelet;
 mod storage;
 mod systemd;
+mod upgrade;
 mod workloads;
