@@ -11,6 +11,7 @@ use super::{
     Peers, Placement, Platform, Workload,
     check::{self, Checked, positive, require},
     gpu::{self, GpuRequest},
+    launcher,
     models::MODELS_PATH,
     network,
     pod::{Template, variable},
@@ -45,7 +46,7 @@ pub fn check(job: &LatticeJob, platform: &Platform) -> Result<Option<GpuRequest>
         .transpose()
         .map_err(|error| FieldError::new("spec.timeout", error))?;
     check_volumes(spec, platform)?;
-    check_nnodes(spec)?;
+    launcher::check(spec)?;
     let gpu = spec.gpu.as_ref().map(|gpu| gpu::resolve(gpu, platform)).transpose()?;
     platform.permits(spec.mesh).map(|()| gpu)
 }
@@ -99,31 +100,6 @@ fn check_volumes(spec: &LatticeJobSpec, platform: &Platform) -> Checked {
             .find(|backend| Some(&backend.storage_class) == volume.storage_class.as_ref());
         let shares = spec.workers == 1 || backend.is_none_or(|backend| backend.supports_shared_rw);
         require(shares, &path("storageClass"), "this class cannot be shared by several workers")?;
-    }
-    Ok(())
-}
-
-/// torchrun would wait for nodes that never come, or start without the rest.
-fn check_nnodes(spec: &LatticeJobSpec) -> Checked {
-    for (name, container) in &spec.containers {
-        let words = container
-            .command
-            .iter()
-            .chain(&container.args)
-            .flat_map(|part| part.split([' ', '\n', '=']));
-        let mut after_flag = words.skip_while(|word| *word != "--nnodes").skip(1);
-        if let Some(Ok(nodes)) = after_flag.next().map(str::parse::<u32>) {
-            let field = if container.command.iter().any(|part| part.contains("--nnodes")) {
-                "command"
-            } else {
-                "args"
-            };
-            let message = format_args!(
-                "--nnodes is {nodes}, but workers is {}; make them agree, or leave --nnodes out",
-                spec.workers
-            );
-            require(nodes == spec.workers, &format!("spec.containers.{name}.{field}"), message)?;
-        }
     }
     Ok(())
 }
@@ -215,6 +191,8 @@ fn pod_template(
         variable("MASTER_ADDR", &master),
         variable("MASTER_PORT", &MASTER_PORT),
         rank("RANK"),
+        // Lightning reads it. It starts a process for each GPU only while LOCAL_RANK is unset.
+        rank("NODE_RANK"),
     ];
     let volumes = volumes(&job.spec).map(|(role, volume)| {
         let read_only = (role == "dataset").then_some(true);
@@ -230,7 +208,7 @@ fn pod_template(
         .as_array_mut()
         .into_iter()
         .flatten()
-        .for_each(expand_for_torchrun);
+        .for_each(launcher::expand_variables);
     if job.spec.automount_service_account_token {
         template["spec"]["automountServiceAccountToken"] = true.into();
     }
@@ -252,33 +230,6 @@ fn end_with_container(pod: &mut Value, main: &str) {
     pod["containers"] = own.into();
 }
 
-/// No shell runs, so `torchrun --nnodes=$WORLD_SIZE` needs Kubernetes' own `$(WORLD_SIZE)`.
-fn expand_for_torchrun(container: &mut Value) {
-    if !container["command"][0].as_str().is_some_and(|program| program.ends_with("torchrun")) {
-        return;
-    }
-    for field in ["command", "args"] {
-        for word in container[field].as_array_mut().into_iter().flatten() {
-            *word = with_references(word.as_str().unwrap_or_default()).into();
-        }
-    }
-}
-
-fn with_references(word: &str) -> String {
-    let mut parts = word.split('$');
-    let first = parts.next().unwrap_or_default().to_owned();
-    parts.fold(first, |text, part| {
-        let is_past_name = |letter: char| !letter.is_ascii_alphanumeric() && letter != '_';
-        let braced = part.strip_prefix('{').and_then(|inner| inner.split_once('}'));
-        match braced.unwrap_or(part.split_at(part.find(is_past_name).unwrap_or(part.len()))) {
-            (name @ ("WORLD_SIZE" | "MASTER_ADDR" | "MASTER_PORT" | "RANK"), rest) => {
-                format!("{text}$({name}){rest}")
-            }
-            _ => format!("{text}${part}"),
-        }
-    })
-}
-
 /// Everything that a first attempt creates, before admission has chosen its nodes.
 pub fn render(
     job: &LatticeJob,
@@ -291,15 +242,4 @@ pub fn render(
         attempt(job, platform, gpu.as_ref(), &Placement::Compliant, 1),
     ]
     .concat())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_whole_names_of_rank_variables_become_references() {
-        assert_eq!(
-            super::with_references("$MASTER_ADDR:${MASTER_PORT}0 $RANK_FILE $(RANK) $RANK $"),
-            "$(MASTER_ADDR):$(MASTER_PORT)0 $RANK_FILE $(RANK) $(RANK) $"
-        );
-    }
 }

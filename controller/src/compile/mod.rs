@@ -7,6 +7,7 @@
 mod check;
 pub mod gpu;
 pub mod job;
+mod launcher;
 mod models;
 pub(crate) mod mounts;
 mod network;
