@@ -58,3 +58,6 @@ pub const WORKLOAD_ANNOTATION: &str = "lattice.dev/workload-uid";
 /// On each node.
 pub const DEFAULT_MODELS_DIR: &str = "/var/lattice/models";
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/lattice";
+
+/// On our pods: `"false"`.
+pub const NO_SIDECAR_LABEL: &str = "sidecar.istio.io/inject";

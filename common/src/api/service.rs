@@ -179,4 +179,7 @@ pub struct LatticeServiceStatus {
     /// A digest of the containers and models that its model versions were taken for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub models_taken_for: Option<String>,
+    /// The version of Lattice's pod template that it keeps until its containers or models are edited. Absent: 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template_version: Option<u32>,
 }

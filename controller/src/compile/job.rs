@@ -215,7 +215,21 @@ fn pod_template(
     if gpu.is_some() {
         end_with_container(&mut template["spec"], workload.main_container());
     }
+    if platform.uses_volcano() {
+        request_something(&mut template["spec"]);
+    }
     template
+}
+
+/// Volcano counts a pod that requests nothing as ready while it is unbound, so its gang could start in part.
+fn request_something(pod: &mut Value) {
+    let mut containers = pod["containers"].as_array().into_iter().flatten();
+    let asks = |container: &Value| {
+        ["requests", "limits"].iter().any(|side| container["resources"][side].is_object())
+    };
+    if !containers.any(asks) {
+        pod["containers"][0]["resources"]["requests"] = json!({"cpu": "100m"});
+    }
 }
 
 /// The others become sidecars, so that one that never exits cannot keep the GPUs.

@@ -13,6 +13,7 @@ pub(crate) mod mounts;
 mod network;
 mod platform;
 mod pod;
+mod servers;
 pub mod service;
 mod workload;
 

@@ -20,6 +20,10 @@ use crate::fleet::{devices, selection};
 pub const GATE_CONTAINER: &str = "lattice-gate";
 const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
+/// Grows when an unchanged service would compile to other pods. Version 2 refuses Istio's sidecar,
+/// leaves /dev/shm to MPS, and knows the ports of `servers`.
+pub(super) const TEMPLATE_VERSION: u32 = 2;
+
 const SHM_MIB_FOR_EACH_GPU: i64 = 8 << 10;
 
 /// Which nodes a GPU pod may use.
@@ -114,6 +118,10 @@ impl Template<'_> {
         let mut labels = workload.labels();
         labels["istio.io/dataplane-mode"] =
             if self.platform.meshes(workload.mesh) { "ambient" } else { "none" }.into();
+        if workload.template_version > 1 {
+            // Our policy would cut a sidecar off from istiod.
+            labels[names::NO_SIDECAR_LABEL] = "false".into();
+        }
         let is_hami = self.gpu.is_some_and(|gpu| matches!(gpu.grant, Grant::Hami { .. }));
         let claim = workload.claim_template(self.gpu).map(|template| json!([{"name": "gpu", "resourceClaimTemplateName": template["metadata"]["name"]}]));
         let main = workload.containers.get(workload.main_container());
@@ -242,6 +250,11 @@ impl Template<'_> {
 
     /// What it holds counts as the pod's memory, so it gets half of that.
     fn shared_memory(&self) -> Option<(Value, Value)> {
+        // NVIDIA's plugin mounts the MPS daemon's own there, and ours would hide it.
+        let is_mps = self.gpu.is_some_and(|gpu| matches!(gpu.grant, Grant::Mps { .. }));
+        if is_mps && self.workload.template_version > 1 {
+            return None;
+        }
         let memory = |spec: &ContainerSpec| {
             spec.resources.as_ref()?.limits.get("memory").or(spec.request("memory"))?.whole().ok()
         };

@@ -15,16 +15,26 @@ use super::{
     check::{self, is_port_name, positive, require},
     gpu::{self, GpuRequest},
     network,
-    pod::Template,
+    pod::{TEMPLATE_VERSION, Template},
+    servers,
 };
 
 const STARTUP_TIMEOUT: Duration = Duration::from_mins(30);
 const PROBE_SECONDS: u64 = 5;
-/// Images whose health route is known.
-const SERVERS_WITH_HEALTH: [&str; 2] = ["vllm-openai", "text-generation-inference"];
 
-/// The Service's ports: those under `service`, else those that containers declare.
-pub(super) fn ports(spec: &LatticeServiceSpec) -> BTreeMap<String, ServicePort> {
+/// A newer template would replace its pods, so it waits for an edit that replaces them anyway.
+pub fn template_version(service: &LatticeService) -> u32 {
+    let Some(status) = service.status.as_ref().filter(|status| status.backends.is_some()) else {
+        return TEMPLATE_VERSION;
+    };
+    let kept = status.template_version.unwrap_or(1);
+    let is_edited = || status.models_taken_for != Some(pod_digest(service));
+    if kept >= TEMPLATE_VERSION || is_edited() { TEMPLATE_VERSION } else { kept }
+}
+
+/// The Service's ports: those under `service`, else those that containers declare, else a known server's.
+pub(super) fn ports(service: &LatticeService) -> BTreeMap<String, ServicePort> {
+    let spec = &service.spec;
     if let Some(listening) = spec.service.as_ref().filter(|listening| !listening.ports.is_empty()) {
         return listening.ports.clone();
     }
@@ -41,12 +51,20 @@ pub(super) fn ports(spec: &LatticeServiceSpec) -> BTreeMap<String, ServicePort> 
             ServicePort { port: port.container_port, target_port: None, protocol: port.protocol },
         )
     });
-    declared.collect()
+    let mut ports: BTreeMap<_, _> = declared.collect();
+    if ports.is_empty()
+        && template_version(service) > 1
+        && let Some(port) = spec.containers.values().find_map(|container| servers::port(container))
+    {
+        let http = ServicePort { port, target_port: None, protocol: Protocol::Tcp };
+        ports.insert("http".to_owned(), http);
+    }
+    ports
 }
 
 /// The TCP port of this name, else the one that serves.
-fn tcp_port(spec: &LatticeServiceSpec, preferred: &str) -> Option<ServicePort> {
-    let tcp = ports(spec).into_iter().filter(|(_, port)| port.protocol == Protocol::Tcp);
+fn tcp_port(service: &LatticeService, preferred: &str) -> Option<ServicePort> {
+    let tcp = ports(service).into_iter().filter(|(_, port)| port.protocol == Protocol::Tcp);
     tcp.min_by_key(|(name, _)| (name != preferred, name != "http", name == "metrics"))
         .map(|(_, port)| port)
 }
@@ -65,8 +83,7 @@ pub fn pod_digest(service: &LatticeService) -> String {
 
 pub fn address(service: &LatticeService) -> Option<String> {
     let id = Workload::from(service).id;
-    let port =
-        tcp_port(&service.spec, "http").or_else(|| ports(&service.spec).into_values().next())?;
+    let port = tcp_port(service, "http").or_else(|| ports(service).into_values().next())?;
     Some(format!("{}.{}.svc:{}", id.name, id.namespace, port.port))
 }
 
@@ -121,7 +138,7 @@ pub fn check(
         }
     }
     let mut taken = Vec::new();
-    for (name, port) in ports(spec) {
+    for (name, port) in ports(service) {
         let path = format!("spec.service.ports.{name}");
         require(
             is_port_name(&name),
@@ -167,7 +184,7 @@ pub fn render(
     objects.push(workload.service_account());
     objects.extend(workload.claim_template(gpu.as_ref()));
     let listed = |(name, port): (String, ServicePort)| json!({"name": name, "port": port.port, "targetPort": target(port), "protocol": port.protocol});
-    let service_ports: Vec<_> = ports(spec).into_iter().map(listed).collect();
+    let service_ports: Vec<_> = ports(service).into_iter().map(listed).collect();
     if !service_ports.is_empty() {
         objects.push(workload.child(
             "v1",
@@ -193,7 +210,7 @@ pub fn render(
     .build();
     template["spec"]["schedulerName"] =
         json!((platform.uses_volcano() && gpu.is_some()).then_some("volcano"));
-    let scraped = add_ports_and_probes(&mut template, spec, &workload, startup);
+    let scraped = add_ports_and_probes(&mut template, service, &workload, startup);
     let metrics = scaling_metrics(spec);
     objects.push(workload.child(
         "apps/v1",
@@ -253,15 +270,15 @@ fn strategy(
 /// Returns the name of the container port to scrape.
 fn add_ports_and_probes(
     template: &mut Value,
-    spec: &LatticeServiceSpec,
+    service: &LatticeService,
     workload: &Workload<'_>,
     startup: Duration,
 ) -> Option<Value> {
     let containers = template["spec"]["containers"].as_array_mut()?;
     let (probed, scraped) =
-        (tcp_port(spec, "http").map(target), tcp_port(spec, "metrics").map(target));
+        (tcp_port(service, "http").map(target), tcp_port(service, "metrics").map(target));
     let mut scraped_name = None;
-    for (name, port) in ports(spec) {
+    for (name, port) in ports(service) {
         let declares = |found: &Value| {
             found["containerPort"] == target(port) && found["protocol"] == json!(port.protocol)
         };
@@ -289,7 +306,11 @@ fn add_ports_and_probes(
             add_probes(
                 container,
                 target(port),
-                spec.service.as_ref().and_then(|listening| listening.health_path.as_deref()),
+                service
+                    .spec
+                    .service
+                    .as_ref()
+                    .and_then(|listening| listening.health_path.as_deref()),
                 startup,
             );
         }
@@ -300,8 +321,7 @@ fn add_ports_and_probes(
 /// A start-up probe that fails restarts the container, so a path is used only where it is known.
 fn add_probes(container: &mut Value, port: u16, path: Option<&str>, startup: Duration) {
     let image = container["image"].as_str().unwrap_or_default();
-    let path = path
-        .or(SERVERS_WITH_HEALTH.iter().any(|server| image.contains(server)).then_some("/health"));
+    let path = path.or(servers::health_path(image));
     for (field, failures) in [
         ("startupProbe", startup.as_secs().div_ceil(PROBE_SECONDS).clamp(1, 1 << 30)),
         ("readinessProbe", 6),

@@ -32,7 +32,12 @@ fn granted(mode: &str, gpu: &Value) -> Result<Value, String> {
         &cluster(json!({"gpu": {"sharing": {"mode": mode, "replicas": 4}}})),
     )?;
     let resources = &pod["containers"][0]["resources"];
-    assert_eq!(resources["requests"], resources["limits"]);
+    if mode == "dra" {
+        assert_eq!(resources["requests"], json!({"cpu": "100m"}));
+    } else {
+        assert_eq!(resources["requests"], resources["limits"]);
+    }
+    assert_eq!(pod["volumes"].to_string().contains("shm"), mode != "mps");
     Ok(resources["limits"].clone())
 }
 
@@ -373,4 +378,41 @@ fn the_autoscaler_owns_the_replicas_and_needs_something_to_measure() {
         of_kind(&scaled, "HorizontalPodAutoscaler").unwrap()["metrics"][0]["resource"]["target"]["averageUtilization"],
         80
     );
+}
+
+fn objects_of(service: &LatticeService) -> String {
+    json!(service::render(service, &Platform::assumed(), &Peers::default()).unwrap()).to_string()
+}
+
+#[test]
+fn a_known_server_gets_its_own_port() {
+    let tgi = "ghcr.io/huggingface/text-generation-inference:3";
+    for (container, expected) in [
+        (json!({"image": "vllm/vllm-openai"}), Some(8000)),
+        (json!({"image": "vllm/vllm-openai", "args": ["--port=9000"]}), Some(9000)),
+        (json!({"image": "vllm/vllm-openai", "args": ["--port", "$(PORT)"]}), None),
+        (json!({"image": "mine", "command": ["sh", "-c", "vllm serve m"]}), Some(8000)),
+        (json!({"image": tgi}), Some(80)),
+        (json!({"image": tgi, "env": [{"name": "PORT", "value": "81"}]}), Some(81)),
+        (json!({"image": "mine"}), None),
+    ] {
+        let found: LatticeService = resource("a/s", &json!({"containers": {"c": container}}));
+        assert_eq!(service::address(&found), expected.map(|port| format!("s.a.svc:{port}")));
+        assert_eq!(objects_of(&found).contains("readinessProbe"), expected.is_some());
+    }
+}
+
+#[test]
+fn a_service_keeps_its_template_until_its_containers_are_edited() {
+    let mut found: LatticeService =
+        resource("a/s", &json!({"containers": {"c": {"image": "vllm/vllm-openai"}}}));
+    let (backends, digest) = (Platform::assumed().backends, service::pod_digest(&found));
+    found.status = Some(from_json(json!({"backends": backends, "modelsTakenFor": digest})));
+    let news = |found: &LatticeService| {
+        [names::NO_SIDECAR_LABEL, "readinessProbe"].map(|part| objects_of(found).contains(part))
+    };
+    found.spec.replicas.min = 3;
+    assert_eq!(news(&found), [false; 2]);
+    found.spec.containers.get_mut("c").unwrap().args.push("--seed=1".into());
+    assert_eq!(news(&found), [true; 2]);
 }

@@ -70,6 +70,7 @@ pub struct Workload<'a> {
     pub(super) ports: Vec<(u16, Protocol)>,
     /// The pod's port for each port of its Service.
     pub(super) forwards: BTreeMap<u16, u16>,
+    pub(super) template_version: u32,
 }
 
 impl<'a> From<&'a LatticeJob> for Workload<'a> {
@@ -83,6 +84,7 @@ impl<'a> From<&'a LatticeJob> for Workload<'a> {
             mesh: spec.mesh,
             dependencies: &spec.resources,
             allow_from: &[],
+            template_version: super::pod::TEMPLATE_VERSION,
             attachments: &spec.attachments,
             output: spec.storage.as_ref().and_then(|storage| storage.output.as_ref()),
             forwards: BTreeMap::new(),
@@ -114,7 +116,8 @@ impl<'a> From<&'a LatticeService> for Workload<'a> {
             allow_from: &spec.allow_from,
             attachments: &spec.attachments,
             output: None,
-            forwards: super::service::ports(spec)
+            template_version: super::service::template_version(service),
+            forwards: super::service::ports(service)
                 .values()
                 .filter_map(|port| Some((port.port, port.target_port?)))
                 .collect(),
@@ -123,7 +126,7 @@ impl<'a> From<&'a LatticeService> for Workload<'a> {
             node_selector: &spec.node_selector,
             tolerations: &spec.tolerations,
             grace_seconds: spec.termination_grace_period_seconds,
-            ports: super::service::ports(spec)
+            ports: super::service::ports(service)
                 .values()
                 .map(|port| (port.target_port.unwrap_or(port.port), port.protocol))
                 .collect(),

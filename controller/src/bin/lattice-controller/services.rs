@@ -150,6 +150,7 @@ fn status_of(
         if status.ready_replicas > 0 { ServicePhase::Running } else { ServicePhase::Pending };
     status.observed_generation = service.metadata.generation;
     if applied.is_ok() {
+        status.template_version = Some(service::template_version(service));
         status.models_taken_for = Some(service::pod_digest(service));
         (status.address, status.backends) =
             (service::address(service), Some(platform.backends.clone()));
@@ -166,6 +167,10 @@ fn status_of(
         (Err(why), _) => why.clone(),
         (_, Some(why)) => format!("a replica cannot start: {why}"),
         _ if !closed.is_empty() => format!("a dependency is closed: {}", listed(&closed, 3)),
+        _ if status.address.is_none() => format!(
+            "{} of {} replicas ready; it declares no port, so it has no Service and no probe",
+            status.ready_replicas, status.replicas
+        ),
         _ => format!("{} of {} replicas ready", status.ready_replicas, status.replicas),
     };
     let reason = if applied.is_err() {
