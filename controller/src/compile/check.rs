@@ -97,10 +97,16 @@ pub(super) fn workload(workload: &Workload<'_>, platform: &Platform) -> Checked 
     }
     for (index, caller) in workload.allow_from.iter().enumerate() {
         let path = format!("spec.allowFrom[{index}]");
+        let given = [caller.namespace.is_some(), caller.cidr.is_some(), caller.host_network];
         require(
-            caller.namespace.is_some() != caller.cidr.is_some(),
+            given.iter().filter(|is_given| **is_given).count() == 1,
             &path,
-            "give either namespace or cidr",
+            "give either namespace or cidr, or hostNetwork alone",
+        )?;
+        require(
+            !caller.host_network || platform.uses_cilium(),
+            &format!("{path}.hostNetwork"),
+            "without Cilium a NetworkPolicy cannot name the nodes; give their address range as cidr",
         )?;
         require(
             caller.namespace.as_deref().is_none_or(is_dns_label),
@@ -211,12 +217,21 @@ fn container(spec: &ContainerSpec) -> Checked {
 fn dependency(key: &str, found: &Dependency, platform: &Platform) -> Checked {
     let has_address = found.host.is_some() || found.cidr.is_some();
     require(found.port != Some(0), "port", "must be from 1 to 65535")?;
+    require(found.namespace.as_deref().is_none_or(is_dns_label), "namespace", LABEL_FORM)?;
+    require(
+        found.pod_labels.is_empty() || (found.kind == DependencyKind::External && !has_address),
+        "podLabels",
+        "narrows an external dependency's namespace, and goes with neither host nor cidr",
+    )?;
     if found.kind != DependencyKind::External {
         require(!has_address, "type", "only an external dependency takes host or cidr")?;
-        require(found.namespace.as_deref().is_none_or(is_dns_label), "namespace", LABEL_FORM)?;
         return require(is_dns_label(found.name.as_deref().unwrap_or(key)), "name", LABEL_FORM);
     }
-    require(has_address, "host", "an external dependency needs host or cidr")?;
+    require(
+        has_address || found.namespace.is_some(),
+        "host",
+        "an external dependency needs host or cidr, or namespace for pods that Lattice does not manage",
+    )?;
     require(
         found.direction == Direction::Outbound,
         "direction",
@@ -232,7 +247,8 @@ fn dependency(key: &str, found: &Dependency, platform: &Platform) -> Checked {
     require(is_address || is_name, "host", "must be a host's name, with no scheme, port or path")?;
     let message =
         "without Cilium a NetworkPolicy cannot name a host; add its address range as cidr";
-    require(platform.uses_cilium() || found.cidr.is_some() || is_address, "host", message)
+    let needs_cilium = found.host.is_some() && found.cidr.is_none() && !is_address;
+    require(platform.uses_cilium() || !needs_cilium, "host", message)
 }
 
 fn cidr(text: Option<&str>) -> Checked {

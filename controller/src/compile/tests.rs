@@ -416,3 +416,42 @@ fn a_service_keeps_its_template_until_its_containers_are_edited() {
     found.spec.containers.get_mut("c").unwrap().args.push("--seed=1".into());
     assert_eq!(news(&found), [true; 2]);
 }
+
+#[test]
+fn what_is_inside_the_cluster_is_named_without_an_address() {
+    let minio = json!({"type": "external", "namespace": "data", "podLabels": {"app": "minio"}, "port": 9000});
+    let caller: LatticeJob =
+        resource("a/j", &json!({"resources": {"s3": minio}, "automountServiceAccountToken": true}));
+    let callee: LatticeService = resource(
+        "a/s",
+        &json!({"service": {"ports": {"http": {"port": 80}}}, "allowFrom": [{"hostNetwork": true}]}),
+    );
+    let pod = |namespace: &str, labels| Pod { namespace: namespace.into(), labels };
+    let worker = pod("a", json!({names::JOB_LABEL: "j"}));
+    for engine in ["cilium", "kubernetes"] {
+        let platform = cluster(json!({"integrations": {"networkPolicy": engine}}));
+        let policies = job::render(&caller, &platform, &Peers::default()).unwrap();
+        let reaches = |namespace, app, port| {
+            allows(&policies, &worker, "egress", &pod(namespace, json!({"app": app})), port)
+        };
+        assert!(reaches("data", "minio", 9000));
+        assert!(
+            !reaches("data", "minio", 22)
+                && !reaches("data", "other", 9000)
+                && !reaches("b", "minio", 9000)
+        );
+        assert_eq!(
+            policies[0].to_string().contains(r#""toEntities":["kube-apiserver"]"#),
+            engine == "cilium"
+        );
+        match service::render(&callee, &platform, &Peers::default()) {
+            Ok(objects) => assert_eq!(
+                objects[0]["spec"]["ingress"][0]["fromEntities"],
+                json!(["host", "remote-node"])
+            ),
+            Err(error) => {
+                assert!(engine == "kubernetes" && error.message.contains("as cidr"), "{error}");
+            }
+        }
+    }
+}

@@ -71,6 +71,8 @@ pub struct Workload<'a> {
     /// The pod's port for each port of its Service.
     pub(super) forwards: BTreeMap<u16, u16>,
     pub(super) template_version: u32,
+    /// Its pods get a token for the API server.
+    pub(super) has_token: bool,
 }
 
 impl<'a> From<&'a LatticeJob> for Workload<'a> {
@@ -84,6 +86,7 @@ impl<'a> From<&'a LatticeJob> for Workload<'a> {
             mesh: spec.mesh,
             dependencies: &spec.resources,
             allow_from: &[],
+            has_token: spec.automount_service_account_token,
             template_version: super::pod::TEMPLATE_VERSION,
             attachments: &spec.attachments,
             output: spec.storage.as_ref().and_then(|storage| storage.output.as_ref()),
@@ -116,6 +119,7 @@ impl<'a> From<&'a LatticeService> for Workload<'a> {
             allow_from: &spec.allow_from,
             attachments: &spec.attachments,
             output: None,
+            has_token: false,
             template_version: super::service::template_version(service),
             forwards: super::service::ports(service)
                 .values()

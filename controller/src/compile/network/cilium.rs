@@ -33,14 +33,16 @@ fn rule(side: &str, id: &WorkloadId, rule: &Rule) -> Value {
             }
             ("Endpoints", json!({"matchLabels": labels}))
         }
+        Party::Entities(entities) => ("Entities", json!(entities)),
         Party::Range(range) => ("CIDR", json!(range)),
         Party::Host(host) if host.contains('*') => ("FQDNs", json!({"matchPattern": host})),
         Party::Host(host) => ("FQDNs", json!({"matchName": host})),
     };
+    let peers = if peer.is_array() { peer } else { json!([peer]) };
     let ports: Vec<_> = rule
         .ports_on_the_wire()
         .iter()
         .map(|(port, protocol)| json!({"port": port.to_string(), "protocol": protocol}))
         .collect();
-    json!({format!("{side}{field}"): [peer], "toPorts": non_empty(&ports).map(|ports| json!([{"ports": ports}]))})
+    json!({format!("{side}{field}"): peers, "toPorts": non_empty(&ports).map(|ports| json!([{"ports": ports}]))})
 }

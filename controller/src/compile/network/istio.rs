@@ -19,7 +19,7 @@ pub(super) fn authorization(id: &WorkloadId, rules: &Rules, trust_domain: &str) 
             }
             (Party::Pods { namespace, .. }, None) => json!({"namespaces": [namespace]}),
             (Party::Range(range), _) => json!({"ipBlocks": [range]}),
-            (Party::Host(_), _) => return None,
+            (Party::Host(_) | Party::Entities(_), _) => return None,
         };
         let ports: Vec<_> = rule.ports.iter().map(|(port, _)| port.to_string()).collect();
         Some(

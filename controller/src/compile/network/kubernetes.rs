@@ -25,7 +25,7 @@ fn rule(side: &str, id: &WorkloadId, rule: &Rule) -> Option<Value> {
             "podSelector": {"matchLabels": (!labels.is_empty()).then_some(labels)},
         }),
         Party::Range(range) => json!({"ipBlock": {"cidr": range}}),
-        Party::Host(_) => return None,
+        Party::Host(_) | Party::Entities(_) => return None,
     };
     let ports: Vec<_> = rule
         .ports_on_the_wire()

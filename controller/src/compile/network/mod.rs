@@ -24,9 +24,14 @@ type Port = (u16, Protocol);
 
 #[derive(Debug, Clone, PartialEq)]
 enum Party {
-    Pods { namespace: String, labels: BTreeMap<String, String> },
+    Pods {
+        namespace: String,
+        labels: BTreeMap<String, String>,
+    },
     Range(String),
     Host(String),
+    /// What only Cilium can name, and what no address range matches there.
+    Entities(&'static [&'static str]),
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -205,6 +210,7 @@ fn rules(workload: &Workload<'_>, platform: &Platform, peers: &Peers) -> Rules {
                 Some(namespace) => {
                     Party::Pods { namespace: namespace.clone(), labels: caller.pod_labels.clone() }
                 }
+                None if caller.host_network => Party::Entities(&["host", "remote-node"]),
                 None => Party::Range(caller.cidr.clone()?),
             };
             Some(Rule {
@@ -225,6 +231,8 @@ fn rules(workload: &Workload<'_>, platform: &Platform, peers: &Peers) -> Rules {
     let dns_servers = [kube_dns]
         .into_iter()
         .chain(platform.spec.network.dns_cidrs.iter().cloned().map(Party::Range));
+    let api_server =
+        workload.has_token.then(|| Rule::plain(Party::Entities(&["kube-apiserver"]), &[]));
     Rules {
         ingress: open(Direction::Inbound).chain(unmanaged).collect(),
         probes: PROBE_SOURCES
@@ -234,21 +242,32 @@ fn rules(workload: &Workload<'_>, platform: &Platform, peers: &Peers) -> Rules {
             .collect(),
         dns: dns_servers.map(|server| Rule::plain(server, &DNS_PORTS)).collect(),
         egress: open(Direction::Outbound)
-            .chain(workload.dependencies.values().flat_map(external))
+            .chain(workload.dependencies.values().flat_map(|found| external(found, meshed)))
+            .chain(api_server)
             .collect(),
     }
 }
 
-fn external(dependency: &Dependency) -> impl Iterator<Item = Rule> {
+fn external(dependency: &Dependency, meshed: bool) -> Vec<Rule> {
+    if dependency.kind != DependencyKind::External {
+        return Vec::new();
+    }
+    if let (Some(namespace), None, None) =
+        (&dependency.namespace, &dependency.host, &dependency.cidr)
+    {
+        let party =
+            Party::Pods { namespace: namespace.clone(), labels: dependency.pod_labels.clone() };
+        let ports = dependency.port.map(|port| (port, Protocol::Tcp)).into_iter().collect();
+        return vec![Rule { party, ports, account: None, tunnelled: meshed }];
+    }
     let host = dependency.host.clone().map(|host| match host.parse() {
         Ok(IpAddr::V4(address)) => Party::Range(format!("{address}/32")),
         Ok(IpAddr::V6(address)) => Party::Range(format!("{address}/128")),
         Err(_) => Party::Host(host),
     });
     let parties = host.into_iter().chain(dependency.cidr.clone().map(Party::Range));
-    parties
-        .filter(|_| dependency.kind == DependencyKind::External)
-        .map(|party| Rule::plain(party, &[(dependency.port.unwrap_or(443), Protocol::Tcp)]))
+    let port = (dependency.port.unwrap_or(443), Protocol::Tcp);
+    parties.map(|party| Rule::plain(party, &[port])).collect()
 }
 
 pub(super) fn policies(workload: &Workload<'_>, platform: &Platform, peers: &Peers) -> Vec<Value> {
