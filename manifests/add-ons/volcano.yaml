@@ -1,14 +1,14 @@
 custom:
   # This replaces the whole configuration. Preemption is Lattice's, so Volcano has no such action.
+  # Nor has it `enqueue`, which counts work that cannot be placed, and so keeps the last GPUs from a job.
   scheduler_config_override: |
-    actions: "enqueue, allocate, backfill"
+    actions: "allocate, backfill"
     tiers:
       - plugins:
           - name: priority
           - {name: gang, enablePreemptable: false}
           - name: conformance
       - plugins:
-          - name: overcommit
           - {name: drf, enablePreemptable: false}
           - name: deviceshare
             arguments:

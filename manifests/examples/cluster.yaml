@@ -9,3 +9,6 @@ spec:
       storage: 500Gi
       models: [{name: microsoft/Phi-3-mini-4k-instruct}]
   compliance: {allowUnencryptedTraffic: true}
+  # Services scale on their own metrics only if Prometheus may scrape them.
+  network:
+    allowFrom: [{namespace: monitoring, podLabels: {app.kubernetes.io/name: prometheus}}]

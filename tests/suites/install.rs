@@ -94,6 +94,7 @@ fn install_checks_first_resumes_spares_other_peoples_add_ons_and_is_undone() {
             "--image",
             "intervall",
             "prometheus-adapter is left alone",
+            "Prometheus cannot scrape services",
         ],
     );
     add_chart(&charts, "gpu-operator", "");
@@ -123,7 +124,15 @@ fn install_checks_first_resumes_spares_other_peoples_add_ons_and_is_undone() {
     let values = |chart: &str| text(&lab.get(chart)["data"]["values"]).to_owned();
     assert_mentions(
         values("gpu-operator/configmaps/gpu-operator"),
-        &[r#""devicePlugin":{"enabled":false}"#],
+        &[
+            r#""devicePlugin":{"enabled":false}"#,
+            "NVIDIA_RUNTIME_SET_AS_DEFAULT",
+            r#""deleteEmptyDir":true"#,
+        ],
+    );
+    assert_mentions(
+        values("volcano-system/configmaps/volcano"),
+        &[r#"actions: \"allocate, backfill\""#],
     );
     assert_mentions(
         values("kube-system/configmaps/volcano-vgpu-device-plugin"),

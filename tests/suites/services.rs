@@ -80,3 +80,21 @@ fn a_service_follows_its_spec_and_its_callers_and_leaves_replicas_to_the_autosca
     await_controller_passes(&controller, 2);
     assert_eq!(lab.get("default/services/taken")["spec"]["ports"][0]["port"], 1);
 }
+
+#[test]
+fn a_service_says_why_its_autoscaler_gets_no_metric() {
+    let lab = Lab::start();
+    lab.open_for_jobs();
+    let (_controller, _fleet) = (lab.start_controller(""), lab.add_fleet(1));
+    let spec = "gpu: {}, containers: {c: {image: vllm/vllm-openai}}, \
+                replicas: {min: 1, max: 2, autoscaling: [{metric: vllm_num_requests_waiting, target: 5}]}";
+    lab.apply(&resource("LatticeService", "llm", spec));
+    let path = "default/latticeservices/llm";
+    let service = lab.await_field(path, "/status/readyReplicas", 1);
+    assert_eq!(service["status"]["address"], "llm.default.svc:8000");
+    let status = lab.await_message(path, "it cannot scale: ");
+    assert_mentions(
+        &status["status"]["message"],
+        &["vllm_num_requests_waiting", "Prometheus must be among its callers"],
+    );
+}

@@ -42,6 +42,19 @@ impl AddOn {
             }
     }
 
+    /// What our values would have set, for whoever installed it otherwise.
+    pub(super) fn advice(self) -> Option<&'static str> {
+        match self {
+            Self::GpuOperator => Some(
+                "a GPU Operator needs driver.upgradePolicy.gpuPodDeletion.deleteEmptyDir: true, or its driver upgrades fail under Lattice's pods",
+            ),
+            Self::Volcano => Some(
+                "take `enqueue` out of Volcano's actions, or it can keep the cluster's last GPUs from an admitted job",
+            ),
+            Self::VolcanoVgpuDevicePlugin | Self::PrometheusAdapter => None,
+        }
+    }
+
     pub(super) fn needs_the_host(self) -> bool {
         matches!(self, Self::GpuOperator | Self::VolcanoVgpuDevicePlugin)
     }
@@ -78,12 +91,13 @@ impl AddOn {
             // Two plugins would hand out each card twice.
             (Self::GpuOperator, SharingMode::Hami | SharingMode::Dra, _) => {
                 values["devicePlugin"]["enabled"] = false.into();
+                // The vGPU plugin's chart cannot name a RuntimeClass.
+                if sharing.mode == SharingMode::Hami {
+                    values["toolkit"]["env"] =
+                        json!([{"name": "NVIDIA_RUNTIME_SET_AS_DEFAULT", "value": "true"}]);
+                }
             }
             (Self::GpuOperator, SharingMode::Mig, _) => values["mig"]["strategy"] = "mixed".into(),
-            (Self::Volcano, SharingMode::Dra, _) => {
-                let config = &mut values["custom"]["scheduler_config_override"];
-                *config = config.as_str().unwrap_or_default().replace("name: predicates", "{name: predicates, arguments: {predicate.DynamicResourceAllocationEnable: true}}").into();
-            }
             (Self::VolcanoVgpuDevicePlugin, ..) => {
                 values["deviceConfig"]["nvidia"]["gpuMemoryFactor"] = sharing.memory_factor.into();
             }

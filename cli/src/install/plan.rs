@@ -105,6 +105,7 @@ impl Choices {
             if let Some(sign) = survey.foreign(*add_on, &pin.namespace) {
                 plan.notes
                     .push(format!("{name} is left alone: someone else installed it ({sign})"));
+                plan.notes.extend(add_on.advice().map(str::to_owned));
                 continue;
             }
             let chart = match self
@@ -160,6 +161,7 @@ impl Choices {
                     .all(|release| release.name != AddOn::GpuOperator.to_string())
             {
                 plan.notes.push("turn NVIDIA's device plugin off where the vGPU plugin runs, or both hand out each GPU".to_owned());
+                plan.notes.push("the vGPU plugin needs nvidia as its nodes' default runtime; with the GPU Operator, set NVIDIA_RUNTIME_SET_AS_DEFAULT=true in toolkit.env".to_owned());
             }
         }
         plan.check(cluster, namespace, survey);
@@ -204,6 +206,13 @@ impl Plan {
                 _ => continue,
             };
             self.obstacles.push(format!("Helm is at work on {name}, or was killed at it; if it was, run `helm {mend} {name} -n {namespace}`"));
+        }
+        if AddOn::PrometheusAdapter.is_wanted(spec) && spec.network.allow_from.is_empty() {
+            self.notes.push(
+                "Prometheus cannot scrape services, so none can scale on its own metrics; \
+                 name it in network.allowFrom, as [{namespace: monitoring}]"
+                    .to_owned(),
+            );
         }
         if !survey.has_mesh && !spec.compliance.allow_unencrypted_traffic {
             self.notes

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use lattice_common::{
     api::{LatticeService, LatticeServiceStatus, ServicePhase, set_condition},
     duration::between,
-    text::listed,
+    text::{listed, shortened},
 };
 use lattice_controller::{
     compile::{Workload, closed_dependencies, service},
@@ -163,10 +163,15 @@ fn status_of(
     let closed = closed_dependencies(&workload, &platform, &scene.peers);
     let is_ready = applied.is_ok()
         && status.ready_replicas >= status.replicas.min(service.spec.replicas.min).max(1);
+    let blindness = autoscaler_problem(context, &workload);
     status.message = match (applied, trouble) {
         (Err(why), _) => why.clone(),
         (_, Some(why)) => format!("a replica cannot start: {why}"),
         _ if !closed.is_empty() => format!("a dependency is closed: {}", listed(&closed, 3)),
+        _ if let Some(why) = blindness.filter(|_| status.ready_replicas > 0) => format!(
+            "{} of {} replicas ready; it cannot scale: {why}",
+            status.ready_replicas, status.replicas
+        ),
         _ if status.address.is_none() => format!(
             "{} of {} replicas ready; it declares no port, so it has no Service and no probe",
             status.ready_replicas, status.replicas
@@ -182,6 +187,21 @@ fn status_of(
     };
     set_condition(&mut status.conditions, "Ready", is_ready, reason, &status.message, context.now);
     status
+}
+
+/// Why its autoscaler gets no metric.
+fn autoscaler_problem(context: &Context<'_>, workload: &Workload<'_>) -> Option<String> {
+    let autoscaler =
+        context.world.children(&Kind::AUTOSCALER).get(&workload.id.namespace, &workload.id.name)?;
+    let mut conditions = autoscaler.object["conditions"].as_array()?.iter();
+    let inactive =
+        conditions.find(|found| found["type"] == "ScalingActive" && found["status"] == "False")?;
+    let advice = if inactive["reason"] == "FailedGetPodsMetric" {
+        "; Prometheus must be among its callers, in allowFrom or the LatticeCluster's network.allowFrom"
+    } else {
+        ""
+    };
+    Some(format!("{}{advice}", shortened(inactive["message"].as_str()?, 400)))
 }
 
 async fn store(context: &Context<'_>, service: &LatticeService, status: LatticeServiceStatus) {

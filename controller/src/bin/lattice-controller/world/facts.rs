@@ -86,7 +86,7 @@ pub(crate) struct Child {
     /// Of what we set, as the API server holds it.
     pub(crate) digest: u64,
     pub(crate) job: Option<Box<ChildJob>>,
-    /// All of a Deployment, and all but the spec of a Kueue Workload.
+    /// All of a Deployment, an autoscaler's conditions, and all but the spec of a Kueue Workload.
     pub(crate) object: Value,
 }
 
@@ -106,6 +106,10 @@ impl Child {
         match kind.name {
             "Job" => |job| Self { job: Some(Box::new(ChildJob::from(&job))), ..Self::new(&job) },
             "Deployment" => |object| Self { object: object.clone(), ..Self::new(&object) },
+            "HorizontalPodAutoscaler" => |found| Self {
+                object: json!({"conditions": found["status"]["conditions"]}),
+                ..Self::new(&found)
+            },
             "Workload" => |found| Self {
                 object: json!({"metadata": found["metadata"], "status": found["status"]}),
                 ..Self::new(&found)
@@ -197,7 +201,8 @@ impl Volume {
 
 /// A warning that explains why pods do not start, and the UID of the object that it is about.
 pub(super) fn start_up_warning(event: Event) -> Option<(String, String)> {
-    const REASONS: [&str; 5] = [
+    const REASONS: [&str; 6] = [
+        "PodGroupPending",
         "FailedCreate",
         "FailedMount",
         "FailedAttachVolume",

@@ -30,7 +30,7 @@ pub(crate) static KINDS: [Kind; 13] = [
     Kind::CLAIM_TEMPLATE,
     Kind::KUEUE_WORKLOAD,
     kind("", "v1", "ServiceAccount", "serviceaccounts"),
-    kind("autoscaling", "v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers"),
+    Kind::AUTOSCALER,
     kind("networking.k8s.io", "v1", "NetworkPolicy", "networkpolicies"),
     kind("security.istio.io", "v1", "PeerAuthentication", "peerauthentications"),
     kind("security.istio.io", "v1", "AuthorizationPolicy", "authorizationpolicies"),
@@ -40,6 +40,8 @@ impl Kind {
     pub(crate) const BATCH_JOB: Self = kind("batch", "v1", "Job", "jobs");
     pub(crate) const VOLCANO_JOB: Self = kind("batch.volcano.sh", "v1alpha1", "Job", "jobs");
     pub(crate) const DEPLOYMENT: Self = kind("apps", "v1", "Deployment", "deployments");
+    pub(crate) const AUTOSCALER: Self =
+        kind("autoscaling", "v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
     pub(crate) const SERVICE: Self = kind("", "v1", "Service", "services");
     pub(crate) const CILIUM_POLICY: Self =
         kind("cilium.io", "v2", "CiliumNetworkPolicy", "ciliumnetworkpolicies");
