@@ -116,6 +116,11 @@ fn one() -> u32 {
     1
 }
 
+#[allow(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+fn is_zero(count: &u32) -> bool {
+    *count == 0
+}
+
 fn three() -> u32 {
     3
 }
@@ -229,6 +234,12 @@ pub struct LatticeJobStatus {
     pub attempts: u32,
     /// How much of backoffLimit is spent.
     pub retries: u32,
+    /// Attempts in a row that ended before they could work. Each doubles the pause before the next.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub false_starts: u32,
+    /// Nodes on which it has failed. They are used only when no others fit.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub avoided_nodes: Vec<String>,
     /// How long earlier attempts ran.
     pub run_seconds: u64,
     /// What it started with, and keeps.

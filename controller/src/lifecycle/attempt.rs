@@ -2,67 +2,22 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use lattice_common::{
     api::{Admission, JobPhase, LatticeJob, LatticeJobStatus, stored_time},
     duration::{self, between, brief},
     text::counted,
 };
 
-use super::{ChildJob, TIMED_OUT, end_attempt, finish, give_back, queue, say};
+use super::{
+    Action, ChildJob, NodeState, Observed, TIMED_OUT, back_off, child, end_attempt, finish, say,
+    stopping,
+};
 use crate::fleet::pods::{PodFacts, PodPhase};
 
-/// Before the next attempt, when the last one never got to run. It keeps a lasting cause from spinning.
-const PAUSE: Duration = Duration::from_secs(10);
+const CHILD_STOPPED: &str = "ChildStopped";
 
 /// Longer than Kubernetes takes to notice a dead node.
 const INQUIRY: Duration = Duration::from_secs(75);
-
-/// After its grace period, a worker on a faulted GPU that has still not stopped hangs in the driver.
-const HUNG: Duration = Duration::from_mins(1);
-
-/// A node, as it bears on one of the attempt's pods.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum NodeState {
-    Fine,
-    /// It takes no new work, and stops none.
-    Unfit(String),
-    /// A GPU that the pod may hold has a fatal fault. Only a `confirmed` one stops work that still runs.
-    Faulted {
-        why: String,
-        confirmed: bool,
-    },
-    /// It has just stopped being ready, or has rebooted. That explains a failure, but stops nothing.
-    Down,
-    Lost,
-}
-
-pub struct Observed<'a> {
-    /// The Job that this job owns, if there is one.
-    pub child: Option<&'a ChildJob>,
-    pub pods: &'a [&'a PodFacts],
-    /// Pods of this attempt that no longer exist, as they were last seen.
-    pub gone: &'a [&'a PodFacts],
-    pub node: &'a dyn Fn(&str, Option<&PodFacts>) -> NodeState,
-    /// When a node's agent last renewed its Lease.
-    pub heard: &'a dyn Fn(&str) -> Option<Timestamp>,
-    /// Whether more is promised on a node than it has.
-    pub overdrawn: &'a dyn Fn(&str) -> bool,
-    /// Attached storage that cannot be mounted on a node.
-    pub out_of_reach: &'a dyn Fn(&str) -> Option<String>,
-    /// The latest warning about the child or its pods, such as a quota's refusal.
-    pub warning: Option<&'a str>,
-    pub bind_timeout: Duration,
-    pub now: Timestamp,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Action {
-    Launch,
-    DeleteChild,
-    /// Pods whose kubelet will never confirm that they have stopped.
-    Abandon(Vec<String>),
-}
 
 /// Updates `status`. The action is safe only while the stored status is the one that was given.
 pub fn follow(
@@ -71,12 +26,10 @@ pub fn follow(
     seen: &Observed<'_>,
 ) -> Option<Action> {
     let Some(admission) = status.admission.clone() else {
-        let still_runs =
-            status.reason == TIMED_OUT && seen.child.is_some_and(|child| !child.deleting);
-        return still_runs.then_some(Action::DeleteChild);
+        return stopping::after_the_end(status, seen);
     };
     if admission.ending.is_some() {
-        return wind_down(status, seen);
+        return stopping::wind_down(job, status, seen);
     }
     let child = seen.child.filter(|child| {
         admission.child.as_ref().map_or(child.attempt == status.attempts, |uid| *uid == child.uid)
@@ -90,40 +43,6 @@ pub fn follow(
         stored.child = Some(child.uid.clone());
     }
     action
-}
-
-fn wind_down(status: &mut LatticeJobStatus, seen: &Observed<'_>) -> Option<Action> {
-    if let Some(child) = seen.child {
-        return (!child.deleting).then_some(Action::DeleteChild);
-    }
-    let left: Vec<_> = seen.pods.iter().filter(|pod| !pod.has_ended()).collect();
-    let is_stranded = |pod: &PodFacts| {
-        let Some((node, deadline)) = pod.node.as_deref().zip(pod.deleting) else { return false };
-        match (seen.node)(node, Some(pod)) {
-            NodeState::Lost => deadline <= seen.now,
-            NodeState::Faulted { .. } => between(deadline, seen.now) >= HUNG,
-            _ => false,
-        }
-    };
-    let overdue: Vec<_> =
-        left.iter().filter(|pod| is_stranded(pod)).map(|pod| pod.name.clone()).collect();
-    if !overdue.is_empty() {
-        return Some(Action::Abandon(overdue));
-    }
-    if left.is_empty()
-        && let Some(ending) =
-            status.admission.as_ref().and_then(|admission| admission.ending.clone())
-    {
-        give_back(status, &ending.reason, seen.now);
-        status.last_ending = Some(ending.clone());
-        let message = if ending.reason == super::PREEMPTED {
-            "waits its turn".to_owned()
-        } else {
-            format!("{}; it will start again", ending.message)
-        };
-        queue(status, "Requeued", &message, seen.now);
-    }
-    None
 }
 
 struct Attempt<'a> {
@@ -188,9 +107,13 @@ impl<'a> Attempt<'a> {
         }
         let failure = self.failure(is_untouched);
         if let Some((reason, message)) = self.outside_cause(failure.is_some(), recorded_successes) {
-            let pause =
-                (self.admission.running_since.is_none() && reason != "NodeUnfit").then_some(PAUSE);
-            end_attempt(status, reason, &message, pause, now);
+            let is_false_start = reason == CHILD_STOPPED
+                || (self.admission.running_since.is_none() && reason != "NodeUnfit");
+            if is_false_start {
+                back_off(status, reason, &message, &[], now);
+            } else {
+                end_attempt(status, reason, &message, now);
+            }
         } else if let Some(failure) = failure {
             if !self.awaits_a_node(status) {
                 self.spend_retry(status, &failure);
@@ -236,7 +159,8 @@ impl<'a> Attempt<'a> {
             .child?
             .failure
             .as_ref()
-            .filter(|(reason, _)| is_untouched && is_quiet && reason != "PodFailurePolicy")?;
+            .filter(|(reason, _)| reason != "PodFailurePolicy" && reason != child::STOPPED)
+            .filter(|_| is_untouched && is_quiet)?;
         Some(format!("its Job failed: {reason} {message}").trim_end().to_owned())
     }
 
@@ -266,6 +190,10 @@ impl<'a> Attempt<'a> {
         }
         if has_failed {
             return None;
+        }
+        if self.child.is_some_and(ChildJob::is_stopped) {
+            let cause = self.seen.warning.unwrap_or("someone suspended or terminated it");
+            return Some((CHILD_STOPPED, format!("Volcano stopped its Job ({cause})")));
         }
         if self.admission.child.is_some() && self.child.is_none_or(|child| child.deleting) {
             return Some(("ChildDeleted", "its Job was deleted".to_owned()));
@@ -373,7 +301,6 @@ impl<'a> Attempt<'a> {
                 status,
                 "Retrying",
                 &format!("retry {} of {limit} after {failure}", status.retries),
-                None,
                 self.seen.now,
             );
         } else {

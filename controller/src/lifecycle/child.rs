@@ -3,6 +3,9 @@
 use lattice_common::api::names;
 use serde_json::Value;
 
+/// The reason of a Job that was stopped from outside.
+pub(super) const STOPPED: &str = "Stopped";
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ChildJob {
     pub uid: String,
@@ -13,6 +16,12 @@ pub struct ChildJob {
     pub running: u32,
     pub succeeded: u32,
     pub deleting: bool,
+}
+
+impl ChildJob {
+    pub(super) fn is_stopped(&self) -> bool {
+        self.failure.as_ref().is_some_and(|(reason, _)| reason == STOPPED)
+    }
 }
 
 impl From<&Value> for ChildJob {
@@ -28,14 +37,23 @@ impl From<&Value> for ChildJob {
             })
         };
         let volcano = &status["state"];
-        let volcano_failed =
-            matches!(volcano["phase"].as_str(), Some("Failed" | "Terminated" | "Aborted"));
-        let failure = condition(&["Failed", "FailureTarget"]).or(volcano_failed.then_some(volcano));
+        let failed = condition(&["Failed", "FailureTarget"])
+            .or((volcano["phase"] == "Failed").then_some(volcano));
+        // Our policies lead to none of these. Volcano ends so when it gives up on creating a pod.
+        let is_stopped = matches!(
+            volcano["phase"].as_str(),
+            Some("Terminating" | "Terminated" | "Aborting" | "Aborted")
+        );
+        let failure = if is_stopped {
+            Some((STOPPED.to_owned(), String::new()))
+        } else {
+            failed.map(|found| (text(&found["reason"]), text(&found["message"])))
+        };
         Self {
             uid: text(&metadata["uid"]),
             attempt: text(&metadata["annotations"][names::ATTEMPT_ANNOTATION]).parse().unwrap_or(0),
             complete: condition(&["Complete"]).is_some() || volcano["phase"] == "Completed",
-            failure: failure.map(|found| (text(&found["reason"]), text(&found["message"]))),
+            failure,
             running: count(&status["running"]),
             succeeded: count(&status["succeeded"]),
             deleting: !metadata["deletionTimestamp"].is_null(),

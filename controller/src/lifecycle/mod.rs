@@ -6,10 +6,12 @@
 
 mod attempt;
 mod child;
+mod observed;
+mod stopping;
 
 use std::{collections::BTreeMap, time::Duration};
 
-pub use attempt::{Action, NodeState, Observed, follow};
+pub use attempt::follow;
 pub use child::ChildJob;
 use jiff::Timestamp;
 use lattice_common::{
@@ -17,11 +19,18 @@ use lattice_common::{
     duration::{after, between},
     text::{counted, listed, shortened},
 };
+pub use observed::{Action, NodeState, Observed};
+pub use stopping::leftover;
 
 pub const ADMITTED: &str = "NativeAdmitted";
 pub const QUEUED: &str = "NativeQueued";
 pub const PREEMPTED: &str = "NativePreempted";
 pub const TIMED_OUT: &str = "Timeout";
+
+/// The pause after a false start. It doubles with each one in a row, so that a lasting cause does not spin.
+const FIRST_PAUSE: Duration = Duration::from_secs(10);
+const LONGEST_PAUSE: Duration = Duration::from_mins(10);
+const MOST_AVOIDED_NODES: usize = 32;
 
 fn say(status: &mut LatticeJobStatus, phase: JobPhase, reason: &str, message: &str) {
     (status.phase, status.reason, status.message) =
@@ -111,14 +120,9 @@ fn stop_the_clock(status: &mut LatticeJobStatus, now: Timestamp) {
     status.run_seconds += since.map_or(0, |since| between(since.0, now).as_secs());
 }
 
-/// Ends the attempt, to try again after `pause`. It keeps its GPUs until its pods are gone.
-fn end_attempt(
-    status: &mut LatticeJobStatus,
-    reason: &str,
-    message: &str,
-    pause: Option<Duration>,
-    now: Timestamp,
-) {
+/// Ends the attempt. It keeps its GPUs until its pods are gone.
+fn end_attempt(status: &mut LatticeJobStatus, reason: &str, message: &str, now: Timestamp) {
+    status.false_starts = 0;
     stop_the_clock(status, now);
     say(
         status,
@@ -127,15 +131,44 @@ fn end_attempt(
         message,
     );
     if let Some(admission) = &mut status.admission {
-        let not_before = pause.map(|pause| stored_time(after(now, pause)));
         admission.ending = Some(Ending {
             reason: reason.to_owned(),
             message: status.message.clone(),
             time: stored_time(now),
             held_for: None,
-            not_before,
+            not_before: None,
         });
     }
+}
+
+/// Ends an attempt that never got to do its work. It spends no retry; the next one comes after a
+/// pause, and prefers other nodes than those `at_fault`.
+pub fn back_off(
+    status: &mut LatticeJobStatus,
+    reason: &str,
+    message: &str,
+    at_fault: &[&str],
+    now: Timestamp,
+) {
+    let earlier = status.false_starts;
+    end_attempt(status, reason, message, now);
+    status.false_starts = earlier.saturating_add(1);
+    let pause = (FIRST_PAUSE * 2_u32.pow(earlier.min(8))).min(LONGEST_PAUSE);
+    if let Some(ending) = status.admission.as_mut().and_then(|admission| admission.ending.as_mut())
+    {
+        ending.not_before = Some(stored_time(after(now, pause)));
+    }
+    avoid(status, at_fault);
+}
+
+/// The latest come last, and push the earliest out.
+fn avoid(status: &mut LatticeJobStatus, nodes: &[&str]) {
+    let avoided = &mut status.avoided_nodes;
+    for node in nodes {
+        avoided.retain(|known| known != node);
+        avoided.push((*node).to_owned());
+    }
+    avoided.drain(..avoided.len().saturating_sub(MOST_AVOIDED_NODES));
 }
 
 /// `held_for` is the [`claim`] of the job that gets its GPUs.
@@ -145,7 +178,7 @@ pub fn preempt(
     held_for: Option<String>,
     now: Timestamp,
 ) {
-    end_attempt(status, PREEMPTED, message, None, now);
+    end_attempt(status, PREEMPTED, message, now);
     set_condition(&mut status.conditions, PREEMPTED, true, "Preempted", message, now);
     if let Some(ending) = status.admission.as_mut().and_then(|admission| admission.ending.as_mut())
     {

@@ -199,3 +199,44 @@ fn only_a_worker_that_has_yet_to_start_is_moved_to_its_storage() {
         assert_eq!(Case::running().after(20, |case| case.pods[0] = far), expected);
     }
 }
+
+#[test]
+fn a_job_that_volcano_gives_up_on_spends_no_retry_and_backs_off() {
+    for phase in ["Terminating", "Terminated", "Aborting", "Aborted"] {
+        let mut case = Case::running();
+        let stopped = json!({"metadata": {"uid": "c"}, "status": {"state": {"phase": phase}}});
+        case.child = Some(ChildJob::from(&stopped));
+        case.pods[0].interrupted = true;
+        case.job.status.as_mut().unwrap().false_starts = 2;
+        case.step(20);
+        let ending = case.job.admission().unwrap().ending.clone().unwrap();
+        assert_eq!((ending.reason.as_str(), case.status().retries), ("ChildStopped", 0));
+        assert_eq!(ending.not_before.unwrap().0, at(60));
+    }
+}
+
+#[test]
+fn workers_that_outlast_their_jobs_success_are_stopped() {
+    let mut case = Case::running();
+    case.job.spec.completions = Some(1);
+    (case.pods[0].phase, case.pods[1].phase) = (PodPhase::Succeeded, PodPhase::Pending);
+    case.step(20);
+    assert_eq!(case.status().phase, JobPhase::Succeeded);
+    assert_eq!((case.step(29), case.step(30)), (None, Some(Action::DeleteChild)));
+    case.pods.pop();
+    assert_eq!(case.step(30), None);
+}
+
+#[test]
+fn under_volcano_a_retry_keeps_its_gpus_for_a_while_until_its_ended_pods_are_gone() {
+    let mut case = Case::running();
+    let backends = case.job.status.as_mut().unwrap().backends.as_mut().unwrap();
+    backends.scheduler = lattice_common::api::Scheduler::Volcano;
+    case.pods.iter_mut().for_each(|pod| pod.phase = PodPhase::Failed);
+    case.step(20);
+    case.child = None;
+    case.step(59);
+    assert!(case.job.admission().is_some());
+    case.step(60);
+    assert!(case.job.admission().is_none());
+}

@@ -24,7 +24,7 @@ pub(crate) struct Listed {
 #[derive(Default)]
 pub(crate) struct Roster {
     waiting: BTreeMap<Key, Listed>,
-    /// Admitted, or timed out with a Job that may still have to be deleted.
+    /// Admitted, or finished with a Job that may still have to be deleted.
     started: BTreeMap<Key, Listed>,
     /// Unfinished, with dependencies or project storage.
     linked: BTreeMap<Key, Rc<JobEntry>>,
@@ -58,12 +58,22 @@ impl Roster {
             }
         }
         self.holding_quota.retain(|_, entry| kueue::may_hold_quota(context, entry));
-        let has_stopped = |entry: &JobEntry| {
-            let jobs = context.world.children(runner_kind(&entry.job));
-            jobs.is_synced() && jobs.get(entry.namespace(), entry.name()).is_none()
-        };
+    }
+
+    /// Lets go of the finished jobs that have nothing left to stop.
+    pub(crate) fn retire(&mut self, context: &Context<'_>, has_live_pods: impl Fn(&str) -> bool) {
         self.started.retain(|_, Listed { entry, .. }| {
-            entry.job.admission().is_some() || !has_stopped(entry)
+            let Some(status) =
+                entry.job.status.as_ref().filter(|status| status.admission.is_none())
+            else {
+                return true;
+            };
+            let kind = runner_kind(&entry.job);
+            let jobs = context.world.children(kind);
+            match jobs.get(entry.namespace(), entry.name()) {
+                Some(child) => status.reason == lifecycle::TIMED_OUT || has_live_pods(&child.uid),
+                None => !jobs.is_synced() && context.world.has_crd(kind),
+            }
         });
     }
 
@@ -89,11 +99,9 @@ impl Roster {
         if !claims.is_empty() {
             self.claims.insert(key.clone(), claims);
         }
-        let has_timed_out =
-            job.status.as_ref().is_some_and(|status| status.reason == lifecycle::TIMED_OUT);
-        let list = if job.admission().is_some() || has_timed_out {
+        let list = if job.admission().is_some() || is_finished {
             &mut self.started
-        } else if !is_finished && job.metadata.deletion_timestamp.is_none() {
+        } else if job.metadata.deletion_timestamp.is_none() {
             &mut self.waiting
         } else {
             return;

@@ -148,6 +148,8 @@ impl Jobs {
             pods_of.entry(child).or_default().push(pod);
         }
         let pass = &Pass { context, fleet, scene, children, shapes, pods: &pods, pods_of };
+        roster
+            .retire(context, |child| pass.pods_of(Some(child)).iter().any(|pod| !pod.has_ended()));
         launcher.retry_blocked(pass, roster).await;
         if context.options.admission == AdmissionMode::Native {
             queues.charge(context, roster);
@@ -171,11 +173,22 @@ async fn admit(
 ) -> Result<(), ClusterError> {
     let (context, mut at_once, mut held) = (pass.context, Vec::new(), Vec::new());
     let mut candidates = Vec::with_capacity(roster.waiting().len());
+    let by_job: HashMap<_, _> = pass
+        .pods_of
+        .values()
+        .filter_map(|pods| pods.first())
+        .filter_map(|pod| Some(((pod.namespace.as_str(), pod.job.as_deref()?), *pod)))
+        .collect();
     for listed in roster.waiting() {
         let (entry, (shape, refusal)) = (&*listed.entry, listed.prepare(pass));
         let ending = entry.job.status.as_ref().and_then(|status| status.last_ending.as_ref());
         let pause = ending.and_then(|ending| ending.not_before.as_ref());
+        let leftover = by_job
+            .get(&(entry.namespace(), entry.name()))
+            .filter(|_| pass.scene.platform.for_job(&entry.job).uses_volcano())
+            .map(|pod| lifecycle::leftover(pod));
         let obstacle = refusal.as_deref().map(|why| ("Refused", why));
+        let obstacle = obstacle.or(leftover.as_deref().map(|why| ("EarlierPods", why)));
         match (obstacle.or_else(|| Some(("Blocked", launcher.blocked(entry)?))), shape) {
             (Some((reason, why)), _) => {
                 held.extend(Update::of(entry, |status| lifecycle::hold(status, reason, why)));
