@@ -16,6 +16,7 @@ mod install;
 mod jobs;
 mod lab_itself;
 mod manual;
+mod mesh;
 mod models;
 mod offline;
 mod peers;

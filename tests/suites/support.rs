@@ -158,3 +158,19 @@ pub(crate) fn assert_committed(generated: &str, path: &str) {
     }
     assert!(generated == project_file(path), "{path} is out of date; UPDATE_GOLDEN=1 rewrites it");
 }
+
+/// A CRD that takes any object, for a kind whose own controller does not run.
+pub(crate) fn any_crd(api_version: &str, kind: &str, plural: &str, scope: &str) -> String {
+    let (group, version) = api_version.split_once('/').unwrap();
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {
+            "group": group, "scope": scope, "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
+        },
+    });
+    format!("---\n{crd}\n")
+}

@@ -213,8 +213,8 @@ impl<'a> Floor<'a> {
         placement
     }
 
-    /// Each site that takes a worker, with how many, fullest first.
-    fn candidates(&self, number: usize) -> impl Iterator<Item = (usize, u32)> {
+    /// Each site that takes a worker, with how many, fullest first: those that it `avoids`, or the others.
+    fn candidates(&self, number: usize, avoids: bool) -> impl Iterator<Item = (usize, u32)> {
         let demand = &self.demands[number];
         let selection = &self.selections[demand.selection];
         let least = if selection.by_cards { 1 } else { demand.shape.gpu.count };
@@ -222,11 +222,19 @@ impl<'a> Floor<'a> {
         let fits = |site: usize| {
             demand.fits(&self.free[site], demand.shape.workers, &self.ledger.sites[site].total)
         };
-        open.map(move |(_, _, site)| (*site, fits(*site))).filter(|(_, workers)| *workers > 0)
+        let is_avoided = |site: usize| {
+            demand.shape.avoided.iter().any(|name| name == self.ledger.sites[site].name)
+        };
+        // Most jobs avoid nothing, and need no second look at every site.
+        let open =
+            open.take(if avoids && demand.shape.avoided.is_empty() { 0 } else { usize::MAX });
+        open.filter(move |(_, _, site)| is_avoided(*site) == avoids)
+            .map(move |(_, _, site)| (*site, fits(*site)))
+            .filter(|(_, workers)| *workers > 0)
     }
 
     fn anywhere(&self, number: usize) -> Option<Placement> {
-        let (shape, mut candidates) = (self.demands[number].shape, self.candidates(number));
+        let (shape, mut candidates) = (self.demands[number].shape, self.candidates(number, false));
         let mut ranked: Vec<_> =
             candidates.by_ref().take(if shape.by_load { MOST_RANKED } else { 0 }).collect();
         // A node with no recent reading is neither preferred nor avoided: it keeps its place.
@@ -239,13 +247,16 @@ impl<'a> Floor<'a> {
             .filter(|candidate| load(candidate).is_some())
             .zip(measured)
             .for_each(|(place, candidate)| *place = candidate);
-        fill(ranked.into_iter().chain(candidates), shape.workers)
+        let last_resort = self.candidates(number, true);
+        fill(ranked.into_iter().chain(candidates).chain(last_resort), shape.workers)
     }
 
     fn within_one_domain(&self, number: usize) -> Option<Placement> {
         let workers = self.demands[number].shape.workers;
         let mut found: HashMap<usize, (u32, Placement)> = HashMap::new();
-        for (site, fits) in self.candidates(number).filter(|(site, _)| self.domains[*site] != 0) {
+        for (site, fits) in
+            self.candidates(number, false).filter(|(site, _)| self.domains[*site] != 0)
+        {
             let (room, sites) = found.entry(self.domains[site]).or_default();
             *room += fits;
             sites.push((site, fits));

@@ -35,6 +35,8 @@ pub struct Shape {
     pub(super) model: Option<String>,
     pub(super) by_load: bool,
     pub(super) one_node: bool,
+    /// Nodes to use only when no others fit.
+    pub(super) avoided: Vec<String>,
     requirements: Vec<NodeSelectorRequirement>,
     tolerations: Vec<Toleration>,
     volumes: Vec<Volume>,
@@ -104,8 +106,11 @@ impl Shape {
             gpu.resource(),
             gpu.grant == Grant::Whole,
         ));
+        let avoided =
+            job.status.as_ref().map(|status| status.avoided_nodes.clone()).unwrap_or_default();
         Self {
-            key: digest(&(selection_key, workers, by_load, &requests, &gpu)),
+            key: digest(&(selection_key, workers, by_load, &requests, &gpu, &avoided)),
+            avoided,
             model: job.spec.gpu.as_ref().and_then(|gpu| gpu.model.clone()),
             one_node: volumes.iter().any(|volume| volume.one_node),
             workers,

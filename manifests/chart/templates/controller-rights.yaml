@@ -77,6 +77,6 @@ spec:
       message: Lattice runs no workload in a system namespace
     - expression: >-
         variables.metadata.?ownerReferences.orValue([]).exists(owner, owner.apiVersion.startsWith('lattice.dev/')) ||
-        (request.resource.resource == 'pods' && request.operation == 'DELETE' && variables.metadata.?labels[?'lattice.dev/job'].hasValue()) ||
+        (request.resource.resource == 'pods' && request.operation == 'DELETE' && ['lattice.dev/job', 'lattice.dev/service'].exists(key, variables.metadata.?labels[?key].hasValue())) ||
         (request.resource.resource == 'persistentvolumeclaims' && variables.metadata.?labels[?'lattice.dev/storage'].hasValue())
       message: the controller touches only what a Lattice resource owns

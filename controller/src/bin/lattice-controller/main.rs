@@ -9,6 +9,7 @@ mod context;
 mod drift;
 mod jobs;
 mod leader;
+mod mesh;
 mod metrics;
 mod models;
 mod nodes;

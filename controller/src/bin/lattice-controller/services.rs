@@ -3,9 +3,11 @@
 use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
-use kube::ResourceExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, ResourceExt, api::DeleteParams};
 use lattice_common::{
     api::{LatticeService, LatticeServiceStatus, ServicePhase, set_condition},
+    cluster::call,
     duration::between,
     text::{listed, shortened},
 };
@@ -18,11 +20,14 @@ use serde_json::Value;
 use crate::{
     children::Children,
     context::{Context, MOST_WRITES, concurrently},
+    mesh::{self, Breaches},
     platform::Scene,
     world::Kind,
 };
 
 const RETRY: Duration = Duration::from_secs(3);
+/// Long enough to cover the start of a stopped replica's successor.
+const BREACH_SHOWN: Duration = Duration::from_secs(15);
 
 /// The last time that a service's objects were brought in line.
 struct Applied {
@@ -35,10 +40,46 @@ struct Applied {
 #[derive(Default)]
 pub(crate) struct Services {
     applied: HashMap<String, Applied>,
+    /// By UID: the last replica that ran outside the mesh, and when.
+    breached: HashMap<String, (String, Timestamp)>,
 }
 
 impl Services {
-    pub(crate) async fn pass(&mut self, context: &Context<'_>, scene: &Scene, children: &Children) {
+    /// Stops the replicas that must not run outside the mesh.
+    async fn keep_encrypted(
+        &mut self,
+        context: &Context<'_>,
+        scene: &Scene,
+        breaches: &Breaches,
+        live: &[&LatticeService],
+    ) {
+        self.breached.retain(|_, (_, at)| between(*at, context.now) < BREACH_SHOWN);
+        for service in live {
+            let (namespace, uid) =
+                (service.namespace().unwrap_or_default(), service.uid().unwrap_or_default());
+            for pod in breaches.of(&namespace, &uid) {
+                self.breached.insert(uid.clone(), (mesh::explain(pod), context.now));
+                if mesh::must_stop(pod, service.spec.mesh, &scene.platform) {
+                    let api = Api::<Pod>::namespaced(context.client.clone(), &namespace);
+                    let deleted = call(api.delete(&pod.name, &DeleteParams::default())).await;
+                    let remember = |pod| context.world.pods.wrote(pod);
+                    context.note(
+                        "a Pod",
+                        &pod.name,
+                        deleted.map(|either| either.map_left(remember)),
+                    );
+                }
+            }
+        }
+    }
+
+    pub(crate) async fn pass(
+        &mut self,
+        context: &Context<'_>,
+        scene: &Scene,
+        children: &Children,
+        breaches: &Breaches,
+    ) {
         let all = context.world.services.all();
         let live: Vec<&LatticeService> = all
             .iter()
@@ -105,10 +146,11 @@ impl Services {
             self.applied.extend(concurrently(due.into_iter().map(apply)).await);
         }
 
+        self.keep_encrypted(context, scene, breaches, &live).await;
         let pods = context.world.pods.all();
         let troubled = pods.iter().filter(|pod| pod.deleting.is_none() && pod.trouble.is_some());
         let troubled: HashMap<_, &PodFacts> = troubled
-            .filter_map(|pod| Some(((pod.namespace.as_str(), pod.service.as_deref()?), &**pod)))
+            .filter_map(|pod| Some(((pod.namespace.as_str(), pod.service.as_deref()?), &pod.facts)))
             .collect();
         let changed = live.iter().filter_map(|service| {
             let pod = troubled
@@ -119,6 +161,7 @@ impl Services {
                 service,
                 &self.applied.get(&service.uid()?)?.outcome,
                 pod.copied(),
+                self.breached.get(&service.uid()?).map(|(why, _)| why.as_str()),
             );
             (service.status.as_ref() != Some(&status)).then_some((*service, status))
         });
@@ -135,6 +178,7 @@ fn status_of(
     service: &LatticeService,
     applied: &Result<(), String>,
     troubled: Option<&PodFacts>,
+    breach: Option<&str>,
 ) -> LatticeServiceStatus {
     let mut status = service.status.clone().unwrap_or_default();
     let platform = scene.platform.for_service(service);
@@ -166,6 +210,7 @@ fn status_of(
     let blindness = autoscaler_problem(context, &workload);
     status.message = match (applied, trouble) {
         (Err(why), _) => why.clone(),
+        _ if let Some(why) = breach => why.to_owned(),
         (_, Some(why)) => format!("a replica cannot start: {why}"),
         _ if !closed.is_empty() => format!("a dependency is closed: {}", listed(&closed, 3)),
         _ if let Some(why) = blindness.filter(|_| status.ready_replicas > 0) => format!(

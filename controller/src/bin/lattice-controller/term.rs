@@ -13,6 +13,7 @@ use crate::{
     context::Context,
     drift::Drift,
     jobs::Jobs,
+    mesh::Breaches,
     metrics::Metrics,
     models::Models,
     nodes::{Fleet, Nodes},
@@ -61,6 +62,7 @@ async fn from_scratch(
         (Jobs::default(), Services::default(), Children::default());
     let (mut recipes, mut models, mut storage) =
         (Recipes::default(), Models::default(), Storage::default());
+    let mut breaches = Breaches::default();
     let mut roster = Roster::default();
     loop {
         watches.follow_add_ons(options.admission);
@@ -75,9 +77,10 @@ async fn from_scratch(
             models.pass(context, &fleet, &roster).await;
             let attachments = storage.pass(context, &fleet, &roster).await;
             let scene = settings.pass(context, &roster, &models.catalogue, attachments).await;
-            jobs.pass(context, &fleet, &scene, &children, &mut roster).await?;
+            breaches.find(&world, now);
+            jobs.pass(context, &fleet, &scene, &children, &breaches, &mut roster).await?;
             roster.export(context);
-            services.pass(context, &scene, &children).await;
+            services.pass(context, &scene, &children, &breaches).await;
             nodes.pass(context, &fleet).await;
             drift.pass(context, &fleet, &in_force).await;
             metrics

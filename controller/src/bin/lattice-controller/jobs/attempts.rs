@@ -69,7 +69,7 @@ impl Attempts {
         let ledger = LazyCell::new(|| accounts.ledger(pass, roster));
         let mut earlier = std::mem::take(&mut self.gone);
         for pod in world.pods.take_deleted() {
-            earlier.entry(pod.attempt.clone().unwrap_or_default()).or_default().push(pod);
+            earlier.entry(pod.attempt.clone().unwrap_or_default()).or_default().push(pod.facts);
         }
         let warnings = world.warnings.all();
         let warnings: HashMap<&str, &str> = warnings
@@ -107,8 +107,10 @@ impl Attempts {
                 now: context.now,
             };
             let mut action = None;
-            let update =
-                Update::of(entry, |status| action = lifecycle::follow(&entry.job, status, &seen));
+            let update = Update::of(entry, |status| {
+                action = lifecycle::follow(&entry.job, status, &seen);
+                pass.breaches.judge(entry, status, &pass.scene.platform, context.now);
+            });
             let is_vanished = recorded.is_some()
                 && child.is_none()
                 && entry.job.admission().is_some_and(|admission| admission.ending.is_none());

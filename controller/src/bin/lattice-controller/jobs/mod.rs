@@ -30,10 +30,11 @@ use crate::{
     AdmissionMode,
     children::Children,
     context::{Context, MOST_WRITES, concurrently},
+    mesh::Breaches,
     nodes::Fleet,
     platform::Scene,
     roster::{Listed, Roster},
-    world::facts::JobEntry,
+    world::{PodEntry, facts::JobEntry},
 };
 
 #[derive(Default)]
@@ -50,8 +51,9 @@ struct Pass<'a> {
     fleet: &'a Fleet,
     scene: &'a Scene,
     children: &'a Children,
+    breaches: &'a Breaches,
     shapes: &'a prepared::Shapes,
-    pods: &'a [Rc<PodFacts>],
+    pods: &'a [Rc<PodEntry>],
     /// By the UID of their Job.
     pods_of: HashMap<&'a str, Vec<&'a PodFacts>>,
 }
@@ -139,15 +141,19 @@ impl Jobs {
         fleet: &Fleet,
         scene: &Scene,
         children: &Children,
+        breaches: &Breaches,
         roster: &mut Roster,
     ) -> Result<(), ClusterError> {
         let Self { shapes, launcher, queues, attempts } = self;
         let pods = context.world.pods.all();
         let mut pods_of: HashMap<_, Vec<_>> = HashMap::new();
-        for (child, pod) in pods.iter().filter_map(|pod| Some((pod.attempt.as_deref()?, &**pod))) {
+        for (child, pod) in
+            pods.iter().filter_map(|pod| Some((pod.attempt.as_deref()?, &pod.facts)))
+        {
             pods_of.entry(child).or_default().push(pod);
         }
-        let pass = &Pass { context, fleet, scene, children, shapes, pods: &pods, pods_of };
+        let pass =
+            &Pass { context, fleet, scene, children, breaches, shapes, pods: &pods, pods_of };
         roster
             .retire(context, |child| pass.pods_of(Some(child)).iter().any(|pod| !pod.has_ended()));
         launcher.retry_blocked(pass, roster).await;

@@ -33,7 +33,13 @@ pub(crate) struct Prepared {
 impl Prepared {
     pub(crate) fn carried_over(self, from: &LatticeJob, to: &LatticeJob) -> Self {
         let basis = |job: &LatticeJob| {
-            (job.metadata.generation, job.status.as_ref().map_or(0, |status| status.attempts))
+            (
+                job.metadata.generation,
+                job.status
+                    .as_ref()
+                    .map(|status| (status.attempts, status.avoided_nodes.clone()))
+                    .unwrap_or_default(),
+            )
         };
         Self { as_of: self.as_of.filter(|_| basis(from) == basis(to)), queue: None, ..self }
     }

@@ -20,6 +20,7 @@ use super::{
 use crate::{
     context::{Context, post_params},
     nodes::Fleet,
+    world::PodEntry,
 };
 
 const RETRY: Duration = Duration::from_secs(5);
@@ -127,7 +128,7 @@ impl Holders {
         .await
         {
             Ok(created) => {
-                mounts.holders.insert(place.clone(), Rc::new(PodFacts::from(&created)));
+                mounts.holders.insert(place.clone(), Rc::new(PodEntry::from(&created)));
                 context.world.pods.wrote(created);
                 Ok(())
             }

@@ -20,6 +20,7 @@ use super::{
 use crate::{
     context::{Context, named},
     nodes::Fleet,
+    world::PodEntry,
 };
 
 /// A storage, and a node.
@@ -31,8 +32,8 @@ pub(super) struct Mounts {
     /// A node on which a pod has each storage as a plain claim.
     claimed: HashMap<Key, String>,
     /// Those that have not ended, by their workload's UID.
-    pods: HashMap<String, Vec<Rc<PodFacts>>>,
-    pub(super) holders: BTreeMap<Place, Rc<PodFacts>>,
+    pods: HashMap<String, Vec<Rc<PodEntry>>>,
+    pub(super) holders: BTreeMap<Place, Rc<PodEntry>>,
     /// Why a place has no running holder.
     pub(super) unheld: HashMap<Place, String>,
     reported: HashMap<String, Vec<BindReport>>,
@@ -109,7 +110,7 @@ impl Mounts {
             .and_then(|grant| self.pods.get(&grant.target_uid))
             .into_iter()
             .flatten();
-        pods.map(|pod| &**pod)
+        pods.map(|pod| &pod.facts)
             .filter(|pod| Some(&pod.namespace) == attachment.metadata.namespace.as_ref())
     }
 

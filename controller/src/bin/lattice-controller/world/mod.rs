@@ -3,6 +3,7 @@
 pub(crate) mod facts;
 
 mod kinds;
+mod pod;
 mod raw;
 mod store;
 mod watches;
@@ -31,8 +32,8 @@ use lattice_common::{
 use lattice_controller::fleet::{
     Heartbeat,
     devices::{DraClaim, DraDevice, dra_devices},
-    pods::PodFacts,
 };
+pub(crate) use pod::PodEntry;
 pub(crate) use raw::Raw;
 use serde_json::Value;
 pub(crate) use store::{Key, Store};
@@ -53,7 +54,7 @@ pub(crate) struct World {
     pub(crate) config_maps: Whole<ConfigMap>,
     /// Of our own namespace, once the model cache is on.
     pub(crate) secrets: Whole<k8s_openapi::api::core::v1::Secret>,
-    pub(crate) pods: Store<Pod, PodFacts>,
+    pub(crate) pods: Store<Pod, PodEntry>,
     pub(crate) claims: Store<PersistentVolumeClaim, Claim>,
     pub(crate) volumes: Store<PersistentVolume, facts::Volume>,
     pub(crate) storages: Whole<ProjectStorage>,
@@ -90,9 +91,9 @@ impl World {
             services: Store::new(trimmed),
             config_maps: Store::new(trimmed),
             secrets: Store::new(trimmed),
-            pods: Store::new(|pod| PodFacts::from(&pod))
+            pods: Store::new(|pod| PodEntry::from(&pod))
                 .updating(|old, new| {
-                    new.remember(old);
+                    new.facts.remember(old);
                     old != new
                 })
                 .mourning(|pod| pod.attempt.is_some()),

@@ -1,0 +1,44 @@
+//! A pod, with what the add-ons have done to it.
+
+use std::ops::Deref;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use lattice_common::api::names;
+use lattice_controller::fleet::pods::{PodFacts, PodPhase};
+
+/// Istio's CNI plugin sets it while it makes the pod's network, before any container starts.
+const REDIRECTION: &str = "ambient.istio.io/redirection";
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct PodEntry {
+    pub(crate) facts: PodFacts,
+    /// It runs and asks for the mesh, which has not taken it in.
+    pub(crate) is_outside_mesh: bool,
+    /// It was made from the first version of our template, perhaps before an upgrade.
+    pub(crate) is_of_first_template: bool,
+}
+
+impl Deref for PodEntry {
+    type Target = PodFacts;
+
+    fn deref(&self) -> &PodFacts {
+        &self.facts
+    }
+}
+
+impl From<&Pod> for PodEntry {
+    fn from(pod: &Pod) -> Self {
+        let facts = PodFacts::from(pod);
+        let asks_for_mesh =
+            pod.labels().get("istio.io/dataplane-mode").is_some_and(|mode| mode == "ambient");
+        let is_redirected =
+            pod.annotations().get(REDIRECTION).is_some_and(|state| state == "enabled");
+        let runs = facts.phase == PodPhase::Running && facts.deleting.is_none();
+        Self {
+            is_outside_mesh: facts.workload.is_some() && runs && asks_for_mesh && !is_redirected,
+            is_of_first_template: !pod.labels().contains_key(names::NO_SIDECAR_LABEL),
+            facts,
+        }
+    }
+}
