@@ -7,6 +7,7 @@ use kube::{
     Api, Client, Config, Resource,
     api::ListParams,
     config::{KubeConfigOptions, Kubeconfig},
+    core::Status,
     runtime::{WatchStreamExt, utils::Backoff, watcher},
 };
 use serde::de::DeserializeOwned;
@@ -14,7 +15,9 @@ use serde::de::DeserializeOwned;
 use crate::text::with_causes;
 
 /// Bounds one request. Watches have their own idle timeout.
-pub const REQUEST_LIMIT: Duration = Duration::from_secs(10);
+///
+/// A webhook's default limit is 10 s, after which the API server's answer names it.
+pub const REQUEST_LIMIT: Duration = Duration::from_secs(12);
 
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct Connection {
@@ -32,7 +35,7 @@ pub enum ClusterError {
     NotConfigured(String),
     /// The API server answered, and said no.
     #[error("{}", .0.message)]
-    Refused(Box<kube::core::Status>),
+    Refused(Box<Status>),
     #[error("cannot reach the API server: {0}")]
     Unreachable(String),
 }
@@ -96,10 +99,14 @@ impl Connection {
 
 /// Runs one request under [`REQUEST_LIMIT`].
 pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ClusterError> {
-    match tokio::time::timeout(REQUEST_LIMIT, request).await {
-        Ok(result) => Ok(result?),
-        Err(_) => Err(ClusterError::Unreachable(format!("no answer within {REQUEST_LIMIT:?}"))),
+    if let Ok(result) = tokio::time::timeout(REQUEST_LIMIT, request).await {
+        return Ok(result?);
     }
+    // Connecting has a shorter limit, so the server was reached.
+    let message = format!(
+        "the API server gave no answer within {REQUEST_LIMIT:?}; it is overloaded, or waits for an admission webhook"
+    );
+    Err(ClusterError::Refused(Status::failure(&message, "Timeout").with_code(504).boxed()))
 }
 
 /// Visits every object, a page at a time, so that memory does not grow with the cluster.

@@ -10,6 +10,7 @@ pub mod admission;
 pub mod compile;
 pub mod drift;
 pub mod fleet;
+pub mod kueue;
 pub mod lifecycle;
 pub mod storage;
 

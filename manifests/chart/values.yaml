@@ -37,6 +37,11 @@ controller:
   tolerations: []
   priorityClassName: system-cluster-critical
 
+# With Kueue, its controller gets the right to read our jobs.
+kueue:
+  namespace: kueue-system
+  serviceAccount: kueue-controller-manager
+
 agent:
   interval: 30s
   stateDir: /var/lib/lattice

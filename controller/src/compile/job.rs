@@ -166,7 +166,7 @@ pub fn attempt(
     workload.claim_template(gpu).into_iter().chain([runner]).collect()
 }
 
-fn pod_template(
+pub(crate) fn pod_template(
     job: &LatticeJob,
     workload: &Workload<'_>,
     platform: &Platform,

@@ -60,7 +60,7 @@ impl Workload<'_> {
     }
 
     /// A template cannot be changed, so its name follows its content.
-    pub(super) fn claim_template(&self, gpu: Option<&GpuRequest>) -> Option<Value> {
+    pub(crate) fn claim_template(&self, gpu: Option<&GpuRequest>) -> Option<Value> {
         let request = gpu?;
         let Grant::Dra { profile } = &request.grant else { return None };
         let (attributes, capacity) =

@@ -29,7 +29,8 @@ rules:
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
   - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [list]}
   - {apiGroups: [kueue.x-k8s.io], resources: [resourceflavors], verbs: [get]}
-  - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status], verbs: [patch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [localqueues], verbs: [list, watch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads, workloads/status], verbs: [patch]}
 
   # What workloads compile to.
   {{- $children := dict

@@ -110,6 +110,7 @@ impl Attempts {
             let update = Update::of(entry, |status| {
                 action = lifecycle::follow(&entry.job, status, &seen);
                 pass.breaches.judge(entry, status, &pass.scene.platform, context.now);
+                super::kueue::judge(pass, entry, stored.as_deref(), status);
             });
             let is_vanished = recorded.is_some()
                 && child.is_none()

@@ -16,7 +16,6 @@ use serde_json::Value;
 
 use super::{Pass, Update, attempts::runner_kind, kueue, store_all, upkeep::Upkeep};
 use crate::{
-    AdmissionMode,
     children::{self, ChildError},
     context::{MOST_WRITES, concurrently, post_params},
     roster::Roster,
@@ -171,20 +170,12 @@ async fn create(pass: &Pass<'_>, entry: &JobEntry, rehearsal: bool) -> Result<Ve
         Some(admission) => Placement::Planned(admission.nodes.keys().map(host_name).collect()),
         None => Placement::Compliant,
     };
-    let flavored = if context.options.admission == AdmissionMode::Kueue {
-        Some(kueue::with_flavors(pass, entry).await?)
-    } else {
-        None
-    };
     let number = found.status.as_ref().map_or(0, |status| status.attempts);
     let mut objects = job::supporting(found, &platform, &pass.scene.peers);
-    objects.extend(job::attempt(
-        flavored.as_ref().unwrap_or(found),
-        &platform,
-        gpu.as_ref(),
-        &placement,
-        number,
-    ));
+    objects.extend(job::attempt(found, &platform, gpu.as_ref(), &placement, number));
+    if let Some(runner) = objects.last_mut() {
+        kueue::assign(pass, entry, runner).await?;
+    }
     if platform.uses_volcano() {
         require_free_service_name(pass, entry).await?;
     }

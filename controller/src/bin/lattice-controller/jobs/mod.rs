@@ -194,6 +194,8 @@ async fn admit(
             .filter(|_| pass.scene.platform.for_job(&entry.job).uses_volcano())
             .map(|pod| lifecycle::leftover(pod));
         let obstacle = refusal.as_deref().map(|why| ("Refused", why));
+        let unlabelled = kueue::obstacle(pass, entry);
+        let obstacle = obstacle.or(unlabelled.as_deref().map(|why| ("NeedsQueueLabel", why)));
         let obstacle = obstacle.or(leftover.as_deref().map(|why| ("EarlierPods", why)));
         match (obstacle.or_else(|| Some(("Blocked", launcher.blocked(entry)?))), shape) {
             (Some((reason, why)), _) => {

@@ -14,7 +14,8 @@ use lattice_common::{
     quantity,
     snapshot::SectionPool,
 };
-use lattice_controller::lifecycle::ChildJob;
+use lattice_controller::{kueue, lifecycle::ChildJob};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Kind;
@@ -86,7 +87,9 @@ pub(crate) struct Child {
     /// Of what we set, as the API server holds it.
     pub(crate) digest: u64,
     pub(crate) job: Option<Box<ChildJob>>,
-    /// All of a Deployment, an autoscaler's conditions, and all but the spec of a Kueue Workload.
+    pub(crate) is_suspended: bool,
+    pub(crate) workload: Option<Box<kueue::Workload>>,
+    /// All of a Deployment, and an autoscaler's conditions.
     pub(crate) object: Value,
 }
 
@@ -111,7 +114,7 @@ impl Child {
                 ..Self::new(&found)
             },
             "Workload" => |found| Self {
-                object: json!({"metadata": found["metadata"], "status": found["status"]}),
+                workload: kueue::Workload::deserialize(&found).ok().map(Box::new),
                 ..Self::new(&found)
             },
             _ => |object| Self::new(&object),
@@ -139,6 +142,8 @@ impl Child {
                 &object["automountServiceAccountToken"],
             ]),
             job: None,
+            is_suspended: object["spec"]["suspend"] == true,
+            workload: None,
             object: Value::Null,
         }
     }

@@ -51,6 +51,8 @@ impl Kind {
         kind("resource.k8s.io", "v1", "ResourceClaimTemplate", "resourceclaimtemplates");
     pub(crate) const KUEUE_WORKLOAD: Self =
         kind("kueue.x-k8s.io", "v1beta2", "Workload", "workloads");
+    pub(crate) const KUEUE_QUEUE: Self =
+        kind("kueue.x-k8s.io", "v1beta2", "LocalQueue", "localqueues");
     pub(crate) const KUEUE_FLAVOR: Self =
         kind("kueue.x-k8s.io", "v1beta2", "ResourceFlavor", "resourceflavors");
 

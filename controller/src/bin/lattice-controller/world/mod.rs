@@ -66,6 +66,8 @@ pub(crate) struct World {
     pub(crate) ztunnels: Store<DaemonSet, bool>,
     pub(crate) dra_devices: Store<ResourceSlice, Vec<DraDevice>>,
     pub(crate) dra_claims: Store<ResourceClaim, DraClaim>,
+    /// Kueue's LocalQueues named `default`.
+    pub(crate) default_queues: Store<Value, ()>,
     /// In the order of [`KINDS`].
     children: Vec<Store<Value, Child>>,
 }
@@ -108,6 +110,7 @@ impl World {
             api_services: Store::new(drop),
             dra_devices: Store::new(|slice| dra_devices(&slice)),
             dra_claims: Store::new(|claim| DraClaim::from(&claim)),
+            default_queues: Store::new(drop).of_kind("LocalQueue"),
             children: KINDS
                 .iter()
                 .map(|kind| Store::new(Child::reducer(kind)).of_kind(kind.name))

@@ -15,6 +15,8 @@ pub(crate) struct PodEntry {
     pub(crate) facts: PodFacts,
     /// It runs and asks for the mesh, which has not taken it in.
     pub(crate) is_outside_mesh: bool,
+    /// Kueue has gated it, to admit it as a job of its own.
+    pub(crate) awaits_kueue: bool,
     /// It was made from the first version of our template, perhaps before an upgrade.
     pub(crate) is_of_first_template: bool,
 }
@@ -29,7 +31,15 @@ impl Deref for PodEntry {
 
 impl From<&Pod> for PodEntry {
     fn from(pod: &Pod) -> Self {
-        let facts = PodFacts::from(pod);
+        let mut facts = PodFacts::from(pod);
+        let mut gates = pod.spec.iter().flat_map(|spec| spec.scheduling_gates.iter().flatten());
+        let awaits_kueue = gates.any(|gate| gate.name == "kueue.x-k8s.io/admission");
+        if awaits_kueue && facts.trouble.is_some() {
+            facts.trouble = Some(format!(
+                "Kueue has yet to admit pod {}; see `kubectl get workloads`",
+                facts.name
+            ));
+        }
         let asks_for_mesh =
             pod.labels().get("istio.io/dataplane-mode").is_some_and(|mode| mode == "ambient");
         let is_redirected =
@@ -38,6 +48,7 @@ impl From<&Pod> for PodEntry {
         Self {
             is_outside_mesh: facts.workload.is_some() && runs && asks_for_mesh && !is_redirected,
             is_of_first_template: !pod.labels().contains_key(names::NO_SIDECAR_LABEL),
+            awaits_kueue,
             facts,
         }
     }

@@ -36,6 +36,7 @@ pub(crate) struct Watches {
     /// Those that come and go with an add-on.
     of_children: HashMap<String, AbortHandle>,
     follows_dra: bool,
+    follows_kueue: bool,
     /// Our namespace, until its Secrets are watched.
     secrets_of: Option<String>,
     /// The world's version when the last pass began.
@@ -54,6 +55,7 @@ impl Watches {
             tasks: JoinSet::new(),
             of_children: HashMap::new(),
             follows_dra: false,
+            follows_kueue: false,
             secrets_of: Some(namespace.to_owned()),
             passed: 0,
         };
@@ -156,6 +158,13 @@ impl Watches {
         if uses_dra && !std::mem::replace(&mut self.follows_dra, true) {
             self.everywhere(|world| &world.dra_devices);
             self.everywhere(|world| &world.dra_claims);
+        }
+        let uses_kueue =
+            admission == AdmissionMode::Kueue && self.world.has_crd(&Kind::KUEUE_QUEUE);
+        if uses_kueue && !std::mem::replace(&mut self.follows_kueue, true) {
+            let api = Api::all_with(self.client.clone(), &Kind::KUEUE_QUEUE.resource());
+            let events = cluster::watch(api, Config::default().fields("metadata.name=default"));
+            self.follow(events, |world| &world.default_queues);
         }
         let has_cache =
             self.world.clusters.all().iter().any(|cluster| cluster.spec.gpu.model_cache.is_some());
