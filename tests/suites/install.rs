@@ -166,20 +166,40 @@ fn install_checks_first_resumes_spares_other_peoples_add_ons_and_is_undone() {
 }
 
 #[test]
-fn a_second_install_keeps_the_prometheus_that_the_first_was_given() {
+fn a_second_install_keeps_the_prometheus_and_the_skips_that_the_first_was_given() {
     let lab = Lab::without_lattice();
     let file = lab.file("cluster.yaml", &resource("LatticeCluster", "c", ""));
     let charts = file.with_file_name("charts");
     add_chart(&charts, "prometheus-adapter", "");
-    let install = format!(
-        "install -f {} --charts {} --no-wait --skip gpu-operator --skip volcano",
-        file.display(),
-        charts.display()
-    );
-    let first = "--image i:1 --allow-unencrypted-traffic --prometheus http://metrics.example:9091";
+    let install = format!("install -f {} --charts {} --no-wait", file.display(), charts.display());
+    let first = "--skip gpu-operator --skip volcano --image i:1 --allow-unencrypted-traffic --prometheus http://metrics.example:9091";
     lab.lattice(&format!("{install} {first}")).success();
-    lab.lattice(&install).success();
+    assert_mentions(lab.lattice(&install).stderr, &["volcano is skipped, as before"]);
+    add_chart(&charts, "volcano", "");
+    for flags in ["--include volcano", ""] {
+        let installed = lab.lattice(&format!("{install} {flags}")).success();
+        assert!(installed.contains("volcano is installed") && !installed.contains("gpu-operator"));
+    }
     let given = lab
         .kubectl("get configmaps -A --field-selector metadata.name=prometheus-adapter -o yaml", "");
     assert_mentions(given.success(), &["metrics.example", "9091"]);
+}
+
+#[test]
+fn an_upgrade_to_an_image_that_cannot_be_pulled_says_so_and_is_undone() {
+    let lab = Lab::without_lattice();
+    lab.add_node("gpu-1");
+    lab.patch("nodes/gpu-1", &json!({"metadata": {"labels": {"nvidia.com/gpu.present": "true"}}, "spec": {"taints": null}}));
+    let file = lab.file("cluster.yaml", &resource("LatticeCluster", "c", "gpu: {enabled: false}"));
+    let install = format!("install -f {} --allow-unencrypted-traffic --image", file.display());
+    lab.lattice(&format!("{install} good:1")).success();
+    let failed = lab.lattice(&format!("{install} missing/lattice:2"));
+    assert_eq!(failed.code, 2);
+    assert_mentions(failed.stderr, &["revision 1 is restored", "pulling image missing/lattice:2"]);
+    let images = || {
+        let pods = lab.list("lattice-system/pods");
+        pods.iter().map(|pod| pod["spec"]["containers"][0]["image"].clone()).collect::<Vec<_>>()
+    };
+    lattice_lab::until("the old pods", images, |images| *images == ["good:1"; 3]);
+    lab.lattice(&format!("{install} good:2")).success();
 }

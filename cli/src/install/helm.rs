@@ -3,12 +3,16 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::{Command, Output, Stdio},
 };
 
 use anyhow::{Context, bail, ensure};
 use include_dir::{Dir, include_dir};
 use lattice_common::cluster::Connection;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use serde::Serialize;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -121,11 +125,38 @@ impl Helm {
         Ok(manifests.lines().filter(|line| line.starts_with("kind:")).count())
     }
 
-    pub(super) fn install(&self, release: &Release, wait: Option<&str>) -> anyhow::Result<()> {
+    /// Helm stops waiting, and marks the release as failed, if `give_up` comes first.
+    pub(super) async fn install(
+        &self,
+        release: &Release,
+        wait: Option<&str>,
+        give_up: impl Future<Output = ()>,
+    ) -> anyhow::Result<()> {
         let mut command =
             self.on_release(&["upgrade", "--install", "--reset-then-reuse-values"], release)?;
         command.arg(format!("--labels={}={}", OURS.0, OURS.1));
-        output(command.args(wait.iter().flat_map(|limit| ["--wait", "--timeout", limit]))).map(drop)
+        command.args(wait.iter().flat_map(|limit| ["--wait", "--timeout", limit]));
+        let helm = command
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .context("cannot run Helm")?;
+        let id = Pid::from_raw(helm.id().cast_signed());
+        let mut ended = tokio::task::spawn_blocking(|| helm.wait_with_output());
+        let ended = tokio::select! {
+            biased;
+            ended = &mut ended => ended,
+            () = give_up => {
+                kill(id, Signal::SIGTERM).context("cannot stop Helm")?;
+                ended.await
+            }
+        };
+        checked(&ended??).map(drop)
+    }
+
+    pub(super) fn roll_back(&self, release: &Release, revision: u32) -> anyhow::Result<()> {
+        let mut command = self.command(&["rollback"], &release.name, &release.namespace);
+        output(command.arg(revision.to_string())).map(drop)
     }
 
     pub(super) fn uninstall(&self, name: &str, namespace: &str) -> anyhow::Result<()> {
@@ -134,7 +165,10 @@ impl Helm {
 }
 
 fn output(command: &mut Command) -> anyhow::Result<String> {
-    let output = command.output().context("cannot run Helm")?;
+    checked(&command.output().context("cannot run Helm")?)
+}
+
+fn checked(output: &Output) -> anyhow::Result<String> {
     if !output.status.success() {
         bail!(
             "Helm: {}",

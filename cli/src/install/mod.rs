@@ -4,6 +4,7 @@
 mod add_on;
 mod helm;
 mod plan;
+mod rollout;
 mod survey;
 pub(crate) mod uninstall;
 
@@ -86,6 +87,7 @@ pub(crate) async fn run(options: &Options, target: &Target) -> anyhow::Result<()
     }
     *allows = choice.unwrap_or(false);
 
+    options.choices.record_skips(&mut cluster, &survey);
     let mut plan = options.choices.plan(&cluster, &target.system_namespace, &survey)?;
     // A dry run with no cluster cannot know whether these are needed.
     let missing = if client.is_some() { &mut plan.obstacles } else { &mut plan.notes };
@@ -117,7 +119,7 @@ pub(crate) async fn run(options: &Options, target: &Target) -> anyhow::Result<()
         bail!("nothing was changed:\n- {}", plan.obstacles.join("\n- "));
     }
     match client.filter(|_| !options.dry_run) {
-        Some(client) => carry_out(&plan, &cluster, &client, &helm?, options).await,
+        Some(client) => carry_out(&plan, &survey, &cluster, &client, &helm?, options).await,
         None => Ok(()),
     }
 }
@@ -160,6 +162,7 @@ fn describe(plan: &Plan, sizes: &[Option<usize>]) -> anyhow::Result<String> {
 
 async fn carry_out(
     plan: &Plan,
+    survey: &Survey,
     cluster: &LatticeCluster,
     client: &Client,
     helm: &Helm,
@@ -185,9 +188,8 @@ async fn carry_out(
                 apply(Api::namespaced(client.clone(), namespace), &critical_pods_quota()?).await?;
             }
         }
-        helm.install(release, wait.as_deref()).with_context(|| {
-            format!("cannot install {name}; mend the cause, and run this again to resume")
-        })?;
+        let deployed = survey.release(namespace, name).and_then(|stored| stored.deployed);
+        rollout::install(helm, client, release, deployed, wait.as_deref()).await?;
         output::print(&format!("{name} is installed in namespace {namespace}"))?;
     }
     Ok(())

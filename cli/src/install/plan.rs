@@ -1,9 +1,13 @@
 //! From the settings, the flags and the survey to what will be installed, or all that stands in the way.
 
-use std::path::PathBuf;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
+use clap::ValueEnum;
 use kube::ResourceExt;
-use lattice_common::api::{LatticeCluster, Scheduler, SharingMode};
+use lattice_common::api::{LatticeCluster, LatticeClusterSpec, Scheduler, SharingMode};
 use serde::Serialize;
 use serde_json::json;
 
@@ -12,6 +16,9 @@ use super::{
     helm::{Chart, RELEASE, Release, local_chart},
     survey::Survey,
 };
+
+/// On the LatticeCluster: the add-ons that were skipped, separated by commas.
+const SKIPPED: &str = "lattice.dev/skipped-add-ons";
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Choices {
@@ -27,9 +34,12 @@ pub(super) struct Choices {
     /// More values for Lattice's chart, or for an add-on's
     #[arg(long, value_name = "[ADD-ON=]FILE")]
     values: Vec<String>,
-    /// Leave out an add-on
+    /// Leave out an add-on, now and in later runs
     #[arg(long, value_name = "ADD-ON")]
     skip: Vec<AddOn>,
+    /// Take in an add-on that an earlier run skipped
+    #[arg(long, value_name = "ADD-ON")]
+    include: Vec<AddOn>,
     /// The Prometheus that the Adapter asks [default: prometheus-operated.monitoring.svc:9090]
     #[arg(long, value_name = "URL")]
     prometheus: Option<reqwest::Url>,
@@ -50,6 +60,24 @@ impl Choices {
             .filter(|(name, _)| *name == release)
             .map(|(_, file)| format!("--values={file}"))
             .collect()
+    }
+
+    /// Those of this run and of earlier ones.
+    fn skipped(&self, survey: &Survey) -> BTreeSet<AddOn> {
+        let stored = survey.cluster.as_ref().and_then(|cluster| cluster.annotations().get(SKIPPED));
+        let earlier = stored.into_iter().flat_map(|names| names.split(','));
+        let earlier = earlier.filter_map(|name| AddOn::from_str(name, false).ok());
+        earlier
+            .filter(|add_on| !self.include.contains(add_on))
+            .chain(self.skip.iter().copied())
+            .collect()
+    }
+
+    pub(super) fn record_skips(&self, cluster: &mut LatticeCluster, survey: &Survey) {
+        let names: Vec<_> = self.skipped(survey).iter().map(AddOn::to_string).collect();
+        if !names.is_empty() {
+            cluster.annotations_mut().insert(SKIPPED.to_owned(), names.join(","));
+        }
     }
 
     pub(super) fn may_name_an_image(&self) -> bool {
@@ -98,10 +126,14 @@ impl Choices {
             obstacles: survey.obstacles.clone(),
             ..Plan::default()
         };
-        for (add_on, pin) in
-            all.iter().filter(|(add_on, _)| add_on.is_wanted(spec) && !self.skip.contains(add_on))
-        {
+        let skipped = self.skipped(survey);
+        for (add_on, pin) in all.iter().filter(|(add_on, _)| add_on.is_wanted(spec)) {
             let name = add_on.to_string();
+            if skipped.contains(add_on) {
+                let note = format!("{name} is skipped, as before; --include {name} installs it");
+                plan.notes.extend((!self.skip.contains(add_on)).then_some(note));
+                continue;
+            }
             if let Some(sign) = survey.foreign(*add_on, &pin.namespace) {
                 plan.notes
                     .push(format!("{name} is left alone: someone else installed it ({sign})"));
@@ -148,28 +180,41 @@ impl Choices {
         });
         plan.obstacles
             .extend(unknown.map(|(name, _)| format!("--values: there is no add-on {name}")));
-        let vgpu = AddOn::VolcanoVgpuDevicePlugin;
-        if let Some(Pinned { namespace, .. }) = all.get(&vgpu).filter(|_| spec.gpu.enabled) {
-            let has_ours =
-                survey.release(namespace, &vgpu.to_string()).is_some_and(|stored| stored.is_ours);
-            if has_ours && !vgpu.is_wanted(spec) {
-                plan.obstacles.push(format!("two device plugins would hand out each GPU; end HAMi's pods, and run `helm uninstall {vgpu} -n {namespace}`"));
-            } else if vgpu.is_wanted(spec)
-                && plan
-                    .releases
-                    .iter()
-                    .all(|release| release.name != AddOn::GpuOperator.to_string())
-            {
-                plan.notes.push("turn NVIDIA's device plugin off where the vGPU plugin runs, or both hand out each GPU".to_owned());
-                plan.notes.push("the vGPU plugin needs nvidia as its nodes' default runtime; with the GPU Operator, set NVIDIA_RUNTIME_SET_AS_DEFAULT=true in toolkit.env".to_owned());
-            }
-        }
+        plan.check_device_plugins(spec, &all, survey);
         plan.check(cluster, namespace, survey);
         Ok(plan)
     }
 }
 
 impl Plan {
+    fn check_device_plugins(
+        &mut self,
+        spec: &LatticeClusterSpec,
+        all: &BTreeMap<AddOn, Pinned>,
+        survey: &Survey,
+    ) {
+        let vgpu = AddOn::VolcanoVgpuDevicePlugin;
+        let Some(Pinned { namespace, .. }) = all.get(&vgpu).filter(|_| spec.gpu.enabled) else {
+            return;
+        };
+        let has_ours =
+            survey.release(namespace, &vgpu.to_string()).is_some_and(|stored| stored.is_ours);
+        let operator = AddOn::GpuOperator.to_string();
+        let plans_operator = self.releases.iter().any(|release| release.name == operator);
+        if has_ours && !vgpu.is_wanted(spec) {
+            self.obstacles.push(format!(
+                "two device plugins would hand out each GPU; end HAMi's pods, and run `helm uninstall {vgpu} -n {namespace}`"
+            ));
+        } else if vgpu.is_wanted(spec) && !plans_operator {
+            let notes = [
+                "turn NVIDIA's device plugin off where the vGPU plugin runs, or both hand out each GPU",
+                "the vGPU plugin needs nvidia as its nodes' default runtime; with the GPU Operator, \
+                 set NVIDIA_RUNTIME_SET_AS_DEFAULT=true in toolkit.env",
+            ];
+            self.notes.extend(notes.map(str::to_owned));
+        }
+    }
+
     fn check(&mut self, cluster: &LatticeCluster, namespace: &str, survey: &Survey) {
         let spec = &cluster.spec;
         match spec.gpu.sharing.mode {

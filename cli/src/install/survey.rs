@@ -31,6 +31,8 @@ pub(super) struct Stored {
     revision: u32,
     pub(super) status: String,
     pub(super) is_ours: bool,
+    /// The revision in force, which a failed upgrade leaves behind.
+    pub(super) deployed: Option<u32>,
 }
 
 #[derive(Debug, Default)]
@@ -100,6 +102,9 @@ impl Survey {
             .releases
             .entry((secret.namespace().unwrap_or_default(), label("name")))
             .or_default();
+        if label("status") == "deployed" {
+            stored.deployed = stored.deployed.max(label("version").parse().ok());
+        }
         stored.is_ours |= label(OURS.0) == OURS.1;
         if let Some(revision) =
             label("version").parse().ok().filter(|revision| *revision > stored.revision)
