@@ -717,6 +717,9 @@ spec:
                           format: cidr
                           nullable: true
                           type: string
+                        hostNetwork:
+                          description: Anything on a node's own network. It needs Cilium, where no cidr matches a node.
+                          type: boolean
                         namespace:
                           nullable: true
                           pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
@@ -732,8 +735,8 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-validations:
-                      - message: give either namespace or cidr
-                        rule: has(self.__namespace__) != has(self.cidr)
+                      - message: give either namespace or cidr, or hostNetwork alone
+                        rule: "has(self.hostNetwork) && self.hostNetwork ? !has(self.__namespace__) && !has(self.cidr) : has(self.__namespace__) != has(self.cidr)"
                     maxItems: 64
                     type: array
                   dnsCidrs:
@@ -1956,12 +1959,17 @@ spec:
                       pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                       type: string
                     namespace:
-                      description: "The other workload's namespace. Absent: this one's."
+                      description: "The other workload's namespace. Absent: this one's. For `external` with no host or cidr: the namespace of pods that Lattice does not manage."
                       nullable: true
                       pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                       type: string
+                    podLabels:
+                      additionalProperties:
+                        type: string
+                      description: "For `external`: narrows the namespace to pods with these labels."
+                      type: object
                     port:
-                      description: "Narrows the call to one TCP port. Absent: 443 for `external`, else the callee's ports."
+                      description: "Narrows the call to one TCP port. Absent: 443 for a host or cidr, any for a namespace's pods, else the callee's ports."
                       format: uint16
                       maximum: 65535.0
                       minimum: 1.0
@@ -1977,8 +1985,14 @@ spec:
                   - type
                   type: object
                   x-kubernetes-validations:
-                  - message: an external dependency needs host or cidr, and no other kind takes them
-                    rule: (self.type == 'external') == (has(self.host) || has(self.cidr))
+                  - message: >-
+                      an external dependency needs host or cidr, or namespace for pods that Lattice
+                      does not manage; no other kind takes host or cidr
+                    rule: "self.type == 'external' ? has(self.host) || has(self.cidr) || has(self.__namespace__) : !has(self.host) && !has(self.cidr)"
+                  - message: >-
+                      podLabels narrows an external dependency's namespace, and goes with neither
+                      host nor cidr
+                    rule: "!has(self.podLabels) || (self.type == 'external' && !has(self.host) && !has(self.cidr))"
                   - message: an external dependency is outbound
                     rule: self.type != 'external' || self.direction == 'outbound'
                 description: >-
@@ -2217,6 +2231,11 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              avoidedNodes:
+                description: Nodes on which it has failed. They are used only when no others fit.
+                items:
+                  type: string
+                type: array
               backends:
                 description: What it started with, and keeps.
                 nullable: true
@@ -2328,6 +2347,13 @@ spec:
                 type: array
               failed:
                 default: 0
+                format: uint32
+                minimum: 0.0
+                type: integer
+              falseStarts:
+                description: >-
+                  Attempts in a row that ended before they could work. Each doubles the pause
+                  before the next.
                 format: uint32
                 minimum: 0.0
                 type: integer
@@ -2478,6 +2504,9 @@ spec:
                       format: cidr
                       nullable: true
                       type: string
+                    hostNetwork:
+                      description: Anything on a node's own network. It needs Cilium, where no cidr matches a node.
+                      type: boolean
                     namespace:
                       nullable: true
                       pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
@@ -2493,8 +2522,8 @@ spec:
                       type: string
                   type: object
                   x-kubernetes-validations:
-                  - message: give either namespace or cidr
-                    rule: has(self.__namespace__) != has(self.cidr)
+                  - message: give either namespace or cidr, or hostNetwork alone
+                    rule: "has(self.hostNetwork) && self.hostNetwork ? !has(self.__namespace__) && !has(self.cidr) : has(self.__namespace__) != has(self.cidr)"
                 maxItems: 64
                 type: array
               attachments:
@@ -3465,12 +3494,17 @@ spec:
                       pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                       type: string
                     namespace:
-                      description: "The other workload's namespace. Absent: this one's."
+                      description: "The other workload's namespace. Absent: this one's. For `external` with no host or cidr: the namespace of pods that Lattice does not manage."
                       nullable: true
                       pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                       type: string
+                    podLabels:
+                      additionalProperties:
+                        type: string
+                      description: "For `external`: narrows the namespace to pods with these labels."
+                      type: object
                     port:
-                      description: "Narrows the call to one TCP port. Absent: 443 for `external`, else the callee's ports."
+                      description: "Narrows the call to one TCP port. Absent: 443 for a host or cidr, any for a namespace's pods, else the callee's ports."
                       format: uint16
                       maximum: 65535.0
                       minimum: 1.0
@@ -3486,8 +3520,14 @@ spec:
                   - type
                   type: object
                   x-kubernetes-validations:
-                  - message: an external dependency needs host or cidr, and no other kind takes them
-                    rule: (self.type == 'external') == (has(self.host) || has(self.cidr))
+                  - message: >-
+                      an external dependency needs host or cidr, or namespace for pods that Lattice
+                      does not manage; no other kind takes host or cidr
+                    rule: "self.type == 'external' ? has(self.host) || has(self.cidr) || has(self.__namespace__) : !has(self.host) && !has(self.cidr)"
+                  - message: >-
+                      podLabels narrows an external dependency's namespace, and goes with neither
+                      host nor cidr
+                    rule: "!has(self.podLabels) || (self.type == 'external' && !has(self.host) && !has(self.cidr))"
                   - message: an external dependency is outbound
                     rule: self.type != 'external' || self.direction == 'outbound'
                 description: Dependencies, and the jobs and services that may call it.
@@ -3739,6 +3779,12 @@ spec:
                 description: Replicas wanted now, by the spec or the autoscaler.
                 format: uint32
                 minimum: 0.0
+                type: integer
+              templateVersion:
+                description: "The version of Lattice's pod template that it keeps until its containers or models are edited. Absent: 1."
+                format: uint32
+                minimum: 0.0
+                nullable: true
                 type: integer
             type: object
         required:

@@ -119,6 +119,7 @@ spec:
         app.kubernetes.io/managed-by: lattice
         istio.io/dataplane-mode: none
         lattice.dev/job: pretrain
+        sidecar.istio.io/inject: "false"
     spec:
       affinity:
         nodeAffinity:
@@ -167,6 +168,10 @@ spec:
         - name: MASTER_PORT
           value: "29500"
         - name: RANK
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
+        - name: NODE_RANK
           valueFrom:
             fieldRef:
               fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
@@ -329,6 +334,7 @@ spec:
         app.kubernetes.io/managed-by: lattice
         istio.io/dataplane-mode: none
         lattice.dev/service: judge
+        sidecar.istio.io/inject: "false"
     spec:
       affinity:
         nodeAffinity:

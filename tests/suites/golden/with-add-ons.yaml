@@ -150,6 +150,7 @@ spec:
           app.kubernetes.io/managed-by: lattice
           istio.io/dataplane-mode: ambient
           lattice.dev/job: pretrain
+          sidecar.istio.io/inject: "false"
       spec:
         affinity:
           nodeAffinity:
@@ -191,6 +192,10 @@ spec:
           - name: MASTER_PORT
             value: "29500"
           - name: RANK
+            valueFrom:
+              fieldRef:
+                fieldPath: metadata.annotations['volcano.sh/task-index']
+          - name: NODE_RANK
             valueFrom:
               fieldRef:
                 fieldPath: metadata.annotations['volcano.sh/task-index']
@@ -407,6 +412,7 @@ spec:
         app.kubernetes.io/managed-by: lattice
         istio.io/dataplane-mode: ambient
         lattice.dev/service: judge
+        sidecar.istio.io/inject: "false"
     spec:
       affinity:
         nodeAffinity:
