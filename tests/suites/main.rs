@@ -1,6 +1,6 @@
 //! Tests of the real binaries. One program holds them all, since linking is slow.
 //!
-//! `reference`, `root` and `peers` are ignored unless asked for: each says what it needs.
+//! `reference`, `root`, `peers` and `stack` are ignored unless asked for: each says what it needs.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod admission;
@@ -14,6 +14,7 @@ mod fleet;
 mod fuzz;
 mod install;
 mod jobs;
+mod kueue;
 mod lab_itself;
 mod manual;
 mod mesh;
@@ -27,5 +28,6 @@ mod restarts;
 mod rights;
 mod root;
 mod services;
+mod stack;
 mod storage;
 mod support;

@@ -114,12 +114,11 @@ impl RealCluster {
         }
     }
 
-    /// With SIGKILL. The kubelet starts it again.
-    pub fn kill_container(&self, pod: &serde_json::Value, name: &str) {
+    pub fn signal_container(&self, pod: &serde_json::Value, name: &str, signal: &str) {
         let mut statuses = pod["status"]["containerStatuses"].as_array().unwrap().iter();
         let status = statuses.find(|status| status["name"] == name).unwrap();
         let id = status["containerID"].as_str().unwrap().trim_start_matches("containerd://");
         let mut kill = self.node(pod["spec"]["nodeName"].as_str().unwrap()).command("ctr");
-        run(kill.args(["-n", "k8s.io", "tasks", "kill", "-s", "KILL", id])).success();
+        run(kill.args(["-n", "k8s.io", "tasks", "kill", "-s", signal, id])).success();
     }
 }

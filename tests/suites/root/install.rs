@@ -70,7 +70,11 @@ fn inside(cluster: &RealCluster) {
 
     let lease = cluster.get("lattice-system/leases/lattice-controller.leader");
     let leader = text(&lease["spec"]["holderIdentity"]).split('_').next().unwrap();
-    cluster.kill_container(&cluster.get(&format!("lattice-system/pods/{leader}")), "controller");
+    cluster.signal_container(
+        &cluster.get(&format!("lattice-system/pods/{leader}")),
+        "controller",
+        "KILL",
+    );
     cluster.await_object(
         "lattice-system/leases/lattice-controller.leader",
         "a new leader",

@@ -65,7 +65,7 @@ fn kill(cluster: &RealCluster, program: &str, container: &str) {
     };
     let pod =
         until(program, || cluster.list(&pods), |pods| pods.len() == 1 && is_up(&pods[0])).remove(0);
-    cluster.kill_container(&pod, container);
+    cluster.signal_container(&pod, container, "KILL");
     cluster.delete(&format!("lattice-system/pods/{}", text(&pod["metadata"]["name"])));
 }
 

@@ -1,0 +1,49 @@
+//! Lattice from its chart, on three real kubelets, beside real add-ons. Only the GPUs are simulated.
+//! docs/contributing.md lists what `LATTICE_STACK_BIN` must hold.
+
+mod add_ons;
+mod kueue;
+mod network;
+mod training;
+mod volcano;
+
+use std::{io::Write, path::PathBuf, sync::Mutex};
+
+use lattice_lab::{Cluster, real::RealCluster};
+use serde_json::Value;
+
+const FOLDER: &str = "LATTICE_STACK_BIN";
+
+fn peer(name: &str) -> PathBuf {
+    let path = PathBuf::from(std::env::var_os(FOLDER).unwrap()).join(name);
+    path.canonicalize().unwrap_or_else(|error| panic!("{FOLDER} lacks {name}: {error}"))
+}
+
+fn on_the_stack(test: impl FnOnce(&RealCluster)) {
+    // Two such clusters would starve each other.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    if std::env::var_os(FOLDER).is_none() {
+        let name = std::thread::current().name().unwrap().to_owned();
+        // Not through `eprintln!`, whose output a passing test hides.
+        let notice = format!("DID NOT RUN: {name}, since {FOLDER} is not set\n");
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
+        return;
+    }
+    let _turn = ONE_AT_A_TIME.lock();
+    RealCluster::run(3, test);
+}
+
+/// The job's attempts and spent retries.
+fn counts(job: &Value) -> [u64; 2] {
+    ["attempts", "retries"].map(|field| job["status"][field].as_u64().unwrap())
+}
+
+/// The pods of the job's attempt of this number, once so many run.
+#[track_caller]
+fn await_attempt(cluster: &Cluster, name: &str, attempt: u64, workers: usize) -> Vec<Value> {
+    let runs = |job: &Value| job["status"]["phase"] == "Running" && counts(job)[0] >= attempt;
+    let job =
+        cluster.await_object(&format!("default/latticejobs/{name}"), "the attempt to run", runs);
+    assert_eq!(counts(&job)[0], attempt, "{}", job["status"]);
+    cluster.await_running(name, workers)
+}
