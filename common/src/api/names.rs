@@ -61,3 +61,5 @@ pub const DEFAULT_STATE_DIR: &str = "/var/lib/lattice";
 
 /// On our pods: `"false"`.
 pub const NO_SIDECAR_LABEL: &str = "sidecar.istio.io/inject";
+/// On our pods: `ambient` or `none`.
+pub const MESH_MODE_LABEL: &str = "istio.io/dataplane-mode";

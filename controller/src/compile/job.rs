@@ -1,5 +1,9 @@
 //! A LatticeJob: the objects that last as long as it does, and the Job of each attempt.
 
+use k8s_openapi::{
+    api::core::v1::{EnvVar, EnvVarSource, ObjectFieldSelector, PodSpec, PodTemplateSpec},
+    apimachinery::pkg::api::resource::Quantity,
+};
 use lattice_common::{
     api::{JobVolume, LatticeJob, LatticeJobSpec, MOUNT_ROOT, names},
     document::FieldError,
@@ -10,11 +14,13 @@ use serde_json::{Value, json};
 use super::{
     Peers, Placement, Platform, Workload,
     check::{self, Checked, positive, require},
+    container::variable,
     gpu::{self, GpuRequest},
     launcher,
     models::MODELS_PATH,
     network,
-    pod::{Template, variable},
+    pod::Template,
+    volume::Mounted,
 };
 
 const TASK: &str = "worker";
@@ -136,7 +142,8 @@ pub fn attempt(
     let (spec, workload) = (&job.spec, Workload::from(job));
     let name = &workload.id.name;
     let mut template = pod_template(job, &workload, platform, gpu, placement);
-    template["metadata"]["annotations"][names::ATTEMPT_ANNOTATION] = number.to_string().into();
+    let annotations = template.metadata.get_or_insert_default().annotations.get_or_insert_default();
+    annotations.insert(names::ATTEMPT_ANNOTATION.to_owned(), number.to_string());
     let completions = spec.completions.filter(|completions| *completions < spec.workers);
     let mut runner = if platform.uses_volcano() {
         workload.child("batch.volcano.sh/v1alpha1", "Job", name, json!({
@@ -151,7 +158,7 @@ pub fn attempt(
             "tasks": [{"name": TASK, "replicas": spec.workers, "minAvailable": spec.workers, "maxRetry": 1, "template": template}],
         }))
     } else {
-        template["spec"]["subdomain"] = name.as_str().into();
+        template.spec.get_or_insert_default().subdomain = Some(name.clone());
         workload.child("batch/v1", "Job", name, json!({
             "completionMode": "Indexed",
             "completions": spec.workers,
@@ -172,76 +179,76 @@ pub(crate) fn pod_template(
     platform: &Platform,
     gpu: Option<&GpuRequest>,
     placement: &Placement,
-) -> Value {
-    let (name, workers) = (&workload.id.name, job.spec.workers);
+) -> PodTemplateSpec {
+    let env = rank_variables(&workload.id.name, job.spec.workers, gpu, platform);
+    let volumes = volumes(&job.spec).map(|(role, volume)| {
+        Mounted::claim(role, &volume.mount_path, claim_name(job, role, volume), role == "dataset")
+    });
+    Template { workload, platform, gpu, placement, env, volumes: volumes.collect() }.build(|pod| {
+        pod.restart_policy = Some("Never".to_owned());
+        pod.automount_service_account_token =
+            job.spec.automount_service_account_token.then_some(true);
+        pod.containers.iter_mut().for_each(launcher::expand_variables);
+        if gpu.is_some() {
+            end_with_container(pod, workload.main_container());
+        }
+        if platform.uses_volcano() {
+            request_something(pod);
+        }
+    })
+}
+
+fn rank_variables(
+    name: &str,
+    workers: u32,
+    gpu: Option<&GpuRequest>,
+    platform: &Platform,
+) -> Vec<EnvVar> {
     let (master, index) = if platform.uses_volcano() {
         (format!("{name}-{TASK}-0.{name}"), VOLCANO_INDEX)
     } else {
         (format!("{name}-0.{name}"), BATCH_INDEX)
     };
-    let rank = |name: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": format!("metadata.annotations['{index}']")}}});
+    let rank = |name: &str| {
+        let field = ObjectFieldSelector {
+            field_path: format!("metadata.annotations['{index}']"),
+            api_version: None,
+        };
+        let source = EnvVarSource { field_ref: Some(field), ..EnvVarSource::default() };
+        EnvVar { name: name.to_owned(), value: None, value_from: Some(source) }
+    };
     // torchrun reads the PET_ names, and sets the plain ones itself for the processes that it starts.
-    let env = vec![
-        variable("PET_NNODES", &workers),
-        variable("PET_NPROC_PER_NODE", &gpu.map_or(1, |gpu| gpu.count)),
+    vec![
+        variable("PET_NNODES", workers),
+        variable("PET_NPROC_PER_NODE", gpu.map_or(1, |gpu| gpu.count)),
         variable("PET_MASTER_ADDR", &master),
-        variable("PET_MASTER_PORT", &MASTER_PORT),
+        variable("PET_MASTER_PORT", MASTER_PORT),
         rank("PET_NODE_RANK"),
-        variable("WORLD_SIZE", &workers),
+        variable("WORLD_SIZE", workers),
         variable("MASTER_ADDR", &master),
-        variable("MASTER_PORT", &MASTER_PORT),
+        variable("MASTER_PORT", MASTER_PORT),
         rank("RANK"),
         // Lightning reads it. It starts a process for each GPU only while LOCAL_RANK is unset.
         rank("NODE_RANK"),
-    ];
-    let volumes = volumes(&job.spec).map(|(role, volume)| {
-        let read_only = (role == "dataset").then_some(true);
-        (
-            json!({"name": role, "persistentVolumeClaim": {"claimName": claim_name(job, role, volume), "readOnly": read_only}}),
-            json!({"name": role, "mountPath": volume.mount_path, "readOnly": read_only}),
-        )
-    });
-    let mut template =
-        Template { workload, platform, gpu, placement, env, volumes: volumes.collect() }.build();
-    template["spec"]["restartPolicy"] = "Never".into();
-    template["spec"]["containers"]
-        .as_array_mut()
-        .into_iter()
-        .flatten()
-        .for_each(launcher::expand_variables);
-    if job.spec.automount_service_account_token {
-        template["spec"]["automountServiceAccountToken"] = true.into();
-    }
-    if gpu.is_some() {
-        end_with_container(&mut template["spec"], workload.main_container());
-    }
-    if platform.uses_volcano() {
-        request_something(&mut template["spec"]);
-    }
-    template
+    ]
 }
 
 /// Volcano counts a pod that requests nothing as ready while it is unbound, so its gang could start in part.
-fn request_something(pod: &mut Value) {
-    let mut containers = pod["containers"].as_array().into_iter().flatten();
-    let asks = |container: &Value| {
-        ["requests", "limits"].iter().any(|side| container["resources"][side].is_object())
-    };
-    if !containers.any(asks) {
-        pod["containers"][0]["resources"]["requests"] = json!({"cpu": "100m"});
+fn request_something(pod: &mut PodSpec) {
+    let mut resources = pod.containers.iter().flat_map(|container| &container.resources);
+    let asks = resources.any(|found| found.requests.is_some() || found.limits.is_some());
+    if let Some(first) = pod.containers.first_mut().filter(|_| !asks) {
+        let cpu = ("cpu".to_owned(), Quantity("100m".to_owned()));
+        first.resources.get_or_insert_default().requests = Some([cpu].into());
     }
 }
 
 /// The others become sidecars, so that one that never exits cannot keep the GPUs.
-fn end_with_container(pod: &mut Value, main: &str) {
-    let listed = |field: &str| pod[field].as_array().cloned().unwrap_or_default();
-    let (own, mut sidecars): (Vec<_>, Vec<_>) =
-        listed("containers").into_iter().partition(|container| container["name"] == main);
-    for sidecar in &mut sidecars {
-        sidecar["restartPolicy"] = "Always".into();
+fn end_with_container(pod: &mut PodSpec, main: &str) {
+    for mut sidecar in pod.containers.extract_if(.., |container| container.name != main) {
+        sidecar.restart_policy = Some("Always".to_owned());
+        pod.init_containers.get_or_insert_default().push(sidecar);
     }
-    pod["initContainers"] = json!(super::non_empty(&[listed("initContainers"), sidecars].concat()));
-    pod["containers"] = own.into();
 }
 
 /// Everything that a first attempt creates, before admission has chosen its nodes.

@@ -3,8 +3,8 @@
 //! With flags that disagree with `workers`, each would wait for ever or train alone, and the job
 //! would look healthy.
 
+use k8s_openapi::api::core::v1::Container;
 use lattice_common::api::{ContainerSpec, LatticeJobSpec};
-use serde_json::Value;
 
 use super::check::{Checked, require};
 
@@ -197,13 +197,11 @@ pub(super) fn check(spec: &LatticeJobSpec) -> Checked {
 }
 
 /// No shell runs, so `torchrun --nnodes=$WORLD_SIZE` needs Kubernetes' own `$(WORLD_SIZE)`.
-pub(super) fn expand_variables(container: &mut Value) {
-    if container["command"][0].as_str().and_then(Launcher::named).is_none() {
-        return;
-    }
-    for field in ["command", "args"] {
-        for word in container[field].as_array_mut().into_iter().flatten() {
-            *word = with_references(word.as_str().unwrap_or_default()).into();
+pub(super) fn expand_variables(container: &mut Container) {
+    let program = container.command.as_ref().and_then(|words| words.first());
+    if program.is_some_and(|program| Launcher::named(program).is_some()) {
+        for word in container.command.iter_mut().chain(&mut container.args).flatten() {
+            *word = with_references(word);
         }
     }
 }

@@ -1,26 +1,35 @@
 //! A LatticeJob or LatticeService as Kubernetes objects.
 //!
 //! `check` refuses a spec that is wrong, and `gpu` one that the cluster cannot isolate. After that
-//! nothing fails: `pod` builds what jobs and services share, `job` and `service` wrap it, and
+//! nothing fails: `pod` builds the typed template that jobs and services share, `job` and `service` wrap it, and
 //! `network` derives the policies from what both sides of each call declare.
 
 mod check;
+mod claim;
+pub(crate) mod container;
 pub mod gpu;
 pub mod job;
 mod launcher;
 mod models;
-pub(crate) mod mounts;
+mod mounts;
 mod network;
+pub(crate) mod placement;
 mod platform;
 mod pod;
+mod ports;
+mod probes;
 mod servers;
 pub mod service;
+mod version;
+pub(crate) mod volume;
 mod workload;
 
+pub use crate::fleet::pods::GATE_CONTAINER;
+pub use container::unprivileged;
 pub use mounts::{Attached, Attachments};
 pub use network::{Peers, callers, closed_dependencies};
+pub use placement::Placement;
 pub use platform::{Found, Platform};
-pub use pod::{GATE_CONTAINER, Placement, unprivileged};
 use serde_json::Value;
 pub use workload::{Workload, WorkloadId, WorkloadKind};
 
@@ -41,6 +50,10 @@ fn pruned(mut value: Value) -> Value {
 }
 
 fn non_empty<T>(items: &[T]) -> Option<&[T]> {
+    (!items.is_empty()).then_some(items)
+}
+
+fn some_if_any<T>(items: Vec<T>) -> Option<Vec<T>> {
     (!items.is_empty()).then_some(items)
 }
 

@@ -1,16 +1,11 @@
 //! Which cached models a workload needs, and how its pods mount them.
 
-use lattice_common::{
-    api::{ModelCache, names},
-    model::snapshot_path,
-    mounts::attribute,
-};
-use serde_json::{Value, json};
+use lattice_common::{api::ModelCache, model::snapshot_path, mounts::attribute};
 
 use super::{
     Platform, Workload,
     check::{Checked, require},
-    mounts::from_driver,
+    volume::Mounted,
 };
 
 pub(super) const MODELS_PATH: &str = "/models";
@@ -77,45 +72,42 @@ pub(super) fn check(workload: &Workload<'_>, platform: &Platform) -> Checked {
     Ok(())
 }
 
-/// Each volume with its mount. A pinned model's own folder is mounted, since the link to it moves
-/// with the next revision. A workload that needs no model in particular sees the whole cache.
-pub(super) fn volumes(workload: &Workload<'_>, platform: &Platform) -> Vec<(Value, Value)> {
+/// A pinned model's own folder is mounted, since the link to it moves with the next revision. A
+/// workload that needs no model in particular sees the whole cache.
+pub(super) fn volumes(workload: &Workload<'_>, platform: &Platform) -> Vec<Mounted> {
+    const WHOLE_CACHE: &str = "model-cache";
     let Some(cache) = &platform.spec.gpu.model_cache else { return Vec::new() };
-    let volume = |name: &str, attributes: Value, host_path: Value, at: String| {
-        let source = if platform.has_driver() {
-            from_driver(name, &attributes)
-        } else {
-            json!({"name": name, "hostPath": host_path})
-        };
-        (source, json!({"name": name, "mountPath": at, "readOnly": true}))
+    let pinned = |(model, version): (&String, &String)| {
+        let name = format!("model-{version}");
+        let path = format!("{MODELS_PATH}/{model}");
+        if platform.has_driver() {
+            return Mounted::driver(
+                &name,
+                &path,
+                &[(attribute::KIND, "model"), (attribute::VERSION, version)],
+            );
+        }
+        let folder = format!("{}/{}", cache.path.trim_end_matches('/'), snapshot_path(version));
+        Mounted::host_path(&name, &path, folder, "Directory")
     };
-    let pinned = |(name, version): (&String, &String)| {
-        let path = format!("{}/{}", cache.path.trim_end_matches('/'), snapshot_path(version));
-        let attributes = json!({attribute::KIND: "model", attribute::VERSION: version});
-        volume(
-            &format!("model-{version}"),
-            attributes,
-            json!({"path": path, "type": "Directory"}),
-            format!("{MODELS_PATH}/{name}"),
-        )
-    };
-    // A hostPath cannot leave out the models of other namespaces.
-    let would_leak =
-        !platform.has_driver() && cache.models.iter().any(|model| !model.namespaces.is_empty());
-    match &platform.backends.models {
-        models if !models.is_empty() => models.iter().map(pinned).collect(),
-        _ if would_leak || (workload.gpu.is_none() && workload.models.is_empty()) => Vec::new(),
-        _ => vec![volume(
-            "model-cache",
-            json!({attribute::KIND: "models"}),
-            json!({"path": cache.path, "type": "DirectoryOrCreate"}),
-            MODELS_PATH.to_owned(),
-        )],
+    if !platform.backends.models.is_empty() {
+        return platform.backends.models.iter().map(pinned).collect();
     }
+    if workload.gpu.is_none() && workload.models.is_empty() {
+        return Vec::new();
+    }
+    if platform.has_driver() {
+        return vec![Mounted::driver(WHOLE_CACHE, MODELS_PATH, &[(attribute::KIND, "models")])];
+    }
+    // A hostPath cannot leave out the models of other namespaces.
+    if cache.models.iter().any(|model| !model.namespaces.is_empty()) {
+        return Vec::new();
+    }
+    vec![Mounted::host_path(WHOLE_CACHE, MODELS_PATH, cache.path.clone(), "DirectoryOrCreate")]
 }
 
 /// Tells the controller what must stay in the cache for as long as the pod exists.
-pub(super) fn annotation(platform: &Platform) -> (&'static str, Option<String>) {
+pub(super) fn versions(platform: &Platform) -> Option<String> {
     let versions: Vec<_> = platform.backends.models.values().map(String::as_str).collect();
-    (names::MODELS_ANNOTATION, (!versions.is_empty()).then(|| versions.join(",")))
+    (!versions.is_empty()).then(|| versions.join(","))
 }

@@ -6,16 +6,14 @@ use k8s_openapi::api::core::v1::NodeSelectorTerm;
 use lattice_common::{
     api::{MOUNT_ROOT, Mounts},
     document::FieldError,
-    mounts::{DRIVER, attribute},
+    mounts::attribute,
 };
-use serde_json::{Value, json};
 
-use super::{Platform, Workload, WorkloadId};
-use crate::fleet::selection;
-
-/// Followed by a storage's name, it names a plain claim's volume.
-pub(crate) const CLAIM_VOLUME_PREFIX: &str = "gpuaas-";
-pub(crate) const STORAGE_VOLUME: &str = "gpuaas";
+use super::{Platform, Workload, WorkloadId, volume::Mounted};
+use crate::fleet::{
+    pods::{CLAIM_VOLUME_PREFIX, STORAGE_VOLUME},
+    selection,
+};
 
 /// A granted attachment.
 #[derive(Debug, Clone, PartialEq)]
@@ -71,29 +69,17 @@ impl Platform {
     }
 }
 
-pub(super) fn from_driver(name: &str, attributes: &Value) -> Value {
-    json!({"name": name, "csi": {"driver": DRIVER, "readOnly": true, "volumeAttributes": attributes}})
-}
-
-/// Each volume with its mount.
-pub(super) fn volumes(workload: &Workload<'_>, platform: &Platform) -> Vec<(Value, Value)> {
+pub(super) fn volumes(workload: &Workload<'_>, platform: &Platform) -> Vec<Mounted> {
     if platform.attaches_live(workload) {
         let target = format!("{}/{}", workload.id.kind.resource(), workload.id.name);
-        return vec![(
-            from_driver(
-                STORAGE_VOLUME,
-                &json!({attribute::KIND: "storage", attribute::WORKLOAD: target}),
-            ),
-            json!({"name": STORAGE_VOLUME, "mountPath": MOUNT_ROOT, "readOnly": true, "mountPropagation": "HostToContainer"}),
-        )];
+        let attributes = [(attribute::KIND, "storage"), (attribute::WORKLOAD, &target)];
+        let mut folder = Mounted::driver(STORAGE_VOLUME, MOUNT_ROOT, &attributes);
+        folder.mount.mount_propagation = Some("HostToContainer".to_owned());
+        return vec![folder];
     }
     let plain = |Attached { storage, claim, read_only, .. }| {
-        let (name, read_only) =
-            (format!("{CLAIM_VOLUME_PREFIX}{storage}"), read_only.then_some(true));
-        (
-            json!({"name": name, "persistentVolumeClaim": {"claimName": claim, "readOnly": read_only}}),
-            json!({"name": name, "mountPath": format!("{MOUNT_ROOT}/{storage}"), "readOnly": read_only}),
-        )
+        let name = format!("{CLAIM_VOLUME_PREFIX}{storage}");
+        Mounted::claim(&name, &format!("{MOUNT_ROOT}/{storage}"), claim, read_only)
     };
     platform.attached(workload).into_iter().flatten().map(plain).collect()
 }

@@ -122,7 +122,7 @@ impl Platform {
             return kept;
         };
         let newest = std::mem::replace(&mut kept.backends, started_with).models;
-        if status.models_taken_for == Some(super::service::pod_digest(service)) {
+        if status.models_taken_for == Some(super::version::pod_digest(service)) {
             kept.unpinned_models = None;
         } else {
             kept.backends.models = newest;

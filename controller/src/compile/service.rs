@@ -1,85 +1,27 @@
 //! A LatticeService: Deployment, Service, autoscaler and PodMonitor.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use lattice_common::{
-    api::{LatticeService, LatticeServiceSpec, Protocol, ScalingMetric, ServicePort},
+    api::{LatticeService, LatticeServiceSpec, ScalingMetric, ServicePort},
     document::FieldError,
     duration,
     quantity::Quantity,
 };
 use serde_json::{Value, json};
 
+pub use super::version::{pod_digest, template_version};
 use super::{
     Peers, Placement, Platform, Workload,
     check::{self, is_port_name, positive, require},
     gpu::{self, GpuRequest},
     network,
-    pod::{TEMPLATE_VERSION, Template},
-    servers,
+    pod::Template,
+    ports::{ports, target, tcp_port},
+    probes,
 };
 
 const STARTUP_TIMEOUT: Duration = Duration::from_mins(30);
-const PROBE_SECONDS: u64 = 5;
-
-/// A newer template would replace its pods, so it waits for an edit that replaces them anyway.
-pub fn template_version(service: &LatticeService) -> u32 {
-    let Some(status) = service.status.as_ref().filter(|status| status.backends.is_some()) else {
-        return TEMPLATE_VERSION;
-    };
-    let kept = status.template_version.unwrap_or(1);
-    let is_edited = || status.models_taken_for != Some(pod_digest(service));
-    if kept >= TEMPLATE_VERSION || is_edited() { TEMPLATE_VERSION } else { kept }
-}
-
-/// The Service's ports: those under `service`, else those that containers declare, else a known server's.
-pub(super) fn ports(service: &LatticeService) -> BTreeMap<String, ServicePort> {
-    let spec = &service.spec;
-    if let Some(listening) = spec.service.as_ref().filter(|listening| !listening.ports.is_empty()) {
-        return listening.ports.clone();
-    }
-    let declared = spec.containers.values().flat_map(|container| &container.ports).map(|port| {
-        let name = port.name.clone().unwrap_or_else(|| {
-            format!(
-                "{}-{}",
-                if port.protocol == Protocol::Tcp { "tcp" } else { "udp" },
-                port.container_port
-            )
-        });
-        (
-            name,
-            ServicePort { port: port.container_port, target_port: None, protocol: port.protocol },
-        )
-    });
-    let mut ports: BTreeMap<_, _> = declared.collect();
-    if ports.is_empty()
-        && template_version(service) > 1
-        && let Some(port) = spec.containers.values().find_map(|container| servers::port(container))
-    {
-        let http = ServicePort { port, target_port: None, protocol: Protocol::Tcp };
-        ports.insert("http".to_owned(), http);
-    }
-    ports
-}
-
-/// The TCP port of this name, else the one that serves.
-fn tcp_port(service: &LatticeService, preferred: &str) -> Option<ServicePort> {
-    let tcp = ports(service).into_iter().filter(|(_, port)| port.protocol == Protocol::Tcp);
-    tcp.min_by_key(|(name, _)| (name != preferred, name != "http", name == "metrics"))
-        .map(|(_, port)| port)
-}
-
-fn target(port: ServicePort) -> u16 {
-    port.target_port.unwrap_or(port.port)
-}
-
-/// Changes with any edit that replaces the pods' containers or models.
-pub fn pod_digest(service: &LatticeService) -> String {
-    lattice_common::text::digest(
-        &json!([service.spec.containers, service.spec.models]).to_string(),
-        6,
-    )
-}
 
 pub fn address(service: &LatticeService) -> Option<String> {
     let id = Workload::from(service).id;
@@ -199,18 +141,20 @@ pub fn render(
         .as_deref()
         .and_then(|text| duration::parse(text).ok())
         .unwrap_or(STARTUP_TIMEOUT);
-    let mut template = Template {
+    let mut scraped = None;
+    let template = Template {
         workload: &workload,
         platform,
         gpu: gpu.as_ref(),
         placement: &Placement::Compliant,
         env: Vec::new(),
         volumes: Vec::new(),
-    }
-    .build();
-    template["spec"]["schedulerName"] =
-        json!((platform.uses_volcano() && gpu.is_some()).then_some("volcano"));
-    let scraped = add_ports_and_probes(&mut template, service, &workload, startup);
+    };
+    let template = template.build(|pod| {
+        pod.scheduler_name =
+            (platform.uses_volcano() && gpu.is_some()).then(|| "volcano".to_owned());
+        scraped = probes::add(&mut pod.containers, service, workload.main_container(), startup);
+    });
     let metrics = scaling_metrics(spec);
     objects.push(workload.child(
         "apps/v1",
@@ -265,77 +209,6 @@ fn strategy(
         _ => return None,
     };
     workload.gpu.map(|_| json!({"rollingUpdate": {"maxUnavailable": unavailable}}))
-}
-
-/// Returns the name of the container port to scrape.
-fn add_ports_and_probes(
-    template: &mut Value,
-    service: &LatticeService,
-    workload: &Workload<'_>,
-    startup: Duration,
-) -> Option<Value> {
-    let containers = template["spec"]["containers"].as_array_mut()?;
-    let (probed, scraped) =
-        (tcp_port(service, "http").map(target), tcp_port(service, "metrics").map(target));
-    let mut scraped_name = None;
-    for (name, port) in ports(service) {
-        let declares = |found: &Value| {
-            found["containerPort"] == target(port) && found["protocol"] == json!(port.protocol)
-        };
-        let ports_of =
-            |container: &Value| container["ports"].as_array().cloned().unwrap_or_default();
-        let serving =
-            containers.iter().position(|container| ports_of(container).iter().any(declares));
-        let serving = serving.or_else(|| {
-            containers.iter().position(|container| container["name"] == workload.main_container())
-        })?;
-        let container = &mut containers[serving];
-        let mut declared = ports_of(container);
-        let at = declared.iter().position(declares).unwrap_or_else(|| {
-            declared.push(json!({"containerPort": target(port), "protocol": port.protocol}));
-            declared.len() - 1
-        });
-        if declared[at]["name"].is_null() {
-            declared[at]["name"] = name.into();
-        }
-        let is =
-            |wanted: Option<u16>| port.protocol == Protocol::Tcp && wanted == Some(target(port));
-        scraped_name = scraped_name.or(is(scraped).then(|| declared[at]["name"].clone()));
-        container["ports"] = declared.into();
-        if is(probed) {
-            add_probes(
-                container,
-                target(port),
-                service
-                    .spec
-                    .service
-                    .as_ref()
-                    .and_then(|listening| listening.health_path.as_deref()),
-                startup,
-            );
-        }
-    }
-    scraped_name
-}
-
-/// A start-up probe that fails restarts the container, so a path is used only where it is known.
-fn add_probes(container: &mut Value, port: u16, path: Option<&str>, startup: Duration) {
-    let image = container["image"].as_str().unwrap_or_default();
-    let path = path.or(servers::health_path(image));
-    for (field, failures) in [
-        ("startupProbe", startup.as_secs().div_ceil(PROBE_SECONDS).clamp(1, 1 << 30)),
-        ("readinessProbe", 6),
-    ] {
-        if container[field].is_null() {
-            container[field] = json!({
-                "httpGet": path.map(|path| json!({"path": path, "port": port})),
-                "tcpSocket": path.is_none().then(|| json!({"port": port})),
-                "periodSeconds": PROBE_SECONDS,
-                "timeoutSeconds": PROBE_SECONDS,
-                "failureThreshold": failures,
-            });
-        }
-    }
 }
 
 fn autoscaler_metric(ScalingMetric { metric, target }: &ScalingMetric) -> Value {

@@ -87,7 +87,7 @@ impl<'a> From<&'a LatticeJob> for Workload<'a> {
             dependencies: &spec.resources,
             allow_from: &[],
             has_token: spec.automount_service_account_token,
-            template_version: super::pod::TEMPLATE_VERSION,
+            template_version: super::version::TEMPLATE_VERSION,
             attachments: &spec.attachments,
             output: spec.storage.as_ref().and_then(|storage| storage.output.as_ref()),
             forwards: BTreeMap::new(),
@@ -120,8 +120,8 @@ impl<'a> From<&'a LatticeService> for Workload<'a> {
             attachments: &spec.attachments,
             output: None,
             has_token: false,
-            template_version: super::service::template_version(service),
-            forwards: super::service::ports(service)
+            template_version: super::version::template_version(service),
+            forwards: super::ports::ports(service)
                 .values()
                 .filter_map(|port| Some((port.port, port.target_port?)))
                 .collect(),
@@ -130,7 +130,7 @@ impl<'a> From<&'a LatticeService> for Workload<'a> {
             node_selector: &spec.node_selector,
             tolerations: &spec.tolerations,
             grace_seconds: spec.termination_grace_period_seconds,
-            ports: super::service::ports(service)
+            ports: super::ports::ports(service)
                 .values()
                 .map(|port| (port.target_port.unwrap_or(port.port), port.protocol))
                 .collect(),
@@ -145,8 +145,10 @@ impl Workload<'_> {
         named.or_else(|| self.containers.keys().next()).map_or("", String::as_str)
     }
 
-    pub(super) fn labels(&self) -> Value {
-        json!({self.id.kind.label(): self.id.name, names::MANAGED_BY_LABEL.0: names::MANAGED_BY_LABEL.1})
+    pub(super) fn labels(&self) -> BTreeMap<String, String> {
+        let mut labels = self.id.selector();
+        labels.insert(names::MANAGED_BY_LABEL.0.to_owned(), names::MANAGED_BY_LABEL.1.to_owned());
+        labels
     }
 
     /// An object that this workload owns.

@@ -6,11 +6,11 @@ use kube::ResourceExt;
 use lattice_common::{api::names, text::shortened};
 
 use super::devices::{Amounts, amount};
-use crate::compile::{
-    GATE_CONTAINER,
-    mounts::{CLAIM_VOLUME_PREFIX, STORAGE_VOLUME},
-};
 
+pub const GATE_CONTAINER: &str = "lattice-gate";
+/// Followed by a storage's name, it names a plain claim's volume.
+pub(crate) const CLAIM_VOLUME_PREFIX: &str = "gpuaas-";
+pub(crate) const STORAGE_VOLUME: &str = "gpuaas";
 const CARDS_ANNOTATION: &str = "volcano.sh/vgpu-ids-new";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -148,14 +148,16 @@ impl From<&Pod> for PodFacts {
 }
 
 /// As the scheduler adds them up: init containers run one at a time, beside the sidecars before them.
-fn requests(spec: &PodSpec) -> Amounts {
+pub(crate) fn requests(spec: &PodSpec) -> Amounts {
     let add = |total: &mut Amounts, container: &Container| {
-        let resources = container.resources.clone().unwrap_or_default();
-        let mut wanted = resources.limits.unwrap_or_default();
-        wanted.extend(resources.requests.unwrap_or_default());
-        for (name, quantity) in wanted {
+        let Some(resources) = &container.resources else { return };
+        let is_requested =
+            |name| resources.requests.as_ref().is_some_and(|all| all.contains_key(name));
+        let limits_alone =
+            resources.limits.iter().flatten().filter(|(name, _)| !is_requested(*name));
+        for (name, quantity) in resources.requests.iter().flatten().chain(limits_alone) {
             let sum = total.entry(name.clone()).or_default();
-            *sum = sum.saturating_add(amount(&name, &quantity.0));
+            *sum = sum.saturating_add(amount(name, &quantity.0));
         }
     };
     let (mut total, mut peaks) = (Amounts::new(), Vec::new());
