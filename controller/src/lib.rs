@@ -13,6 +13,7 @@ pub mod fleet;
 pub mod kueue;
 pub mod lifecycle;
 pub mod storage;
+mod workload;
 
 #[cfg(test)]
 mod testing;

@@ -108,8 +108,12 @@ fn survey<'a>(shape: &'a Shape, need: &Need, ledger: &'a Ledger<'_>) -> Survey<'
     survey
 }
 
-fn capacity(shape: &Shape, ledger: &Ledger<'_>) -> String {
-    let survey = survey(shape, &ledger.need(shape), ledger);
+/// Of the first pod set that lacks room.
+fn capacity(gang: &Shape, ledger: &Ledger<'_>) -> String {
+    let mut surveys = gang.pod_sets().map(|set| (set, survey(set, &ledger.need(set), ledger)));
+    let lacking = surveys.find(|(set, survey)| survey.fit_now < set.workers);
+    let (shape, survey) =
+        lacking.unwrap_or_else(|| (gang, survey(gang, &ledger.need(gang), ledger)));
     let kind = match (&shape.gpu.grant, shape.model.as_deref().unwrap_or("GPU")) {
         (Grant::Mig { profile } | Grant::Dra { profile: Some(profile) }, _) => {
             format!("free {profile} slice")

@@ -3,7 +3,10 @@
 //! For each selection of nodes, those with a free GPU are kept sorted by how much is free. So a
 //! placement looks at few nodes, and takes the fullest, which leaves whole nodes for large gangs.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    ops::Range,
+};
 
 use super::{
     Ledger, Shape,
@@ -24,6 +27,8 @@ pub(super) struct Demand<'a> {
     pub(super) shape: &'a Shape,
     pub(super) need: Need,
     selection: usize,
+    /// The demands of its gang's other pod sets.
+    others: Range<usize>,
     /// Nothing is freed during a pass, so these stay true.
     no_room: bool,
     no_single_domain: bool,
@@ -90,10 +95,10 @@ impl<'a> Floor<'a> {
         topology_label: Option<&str>,
     ) -> Self {
         let (mut selections, mut numbers) = (Vec::new(), HashMap::new());
-        let mut demand = |shape: &&'a Shape| {
+        let mut demand = |shape: &'a Shape| {
             let need = ledger.need(shape);
             let selection = *numbers.entry(shape.selection_key).or_insert_with(|| {
-                let resource = ledger.known_resource(&shape.gpu.resource());
+                let resource = ledger.known_resource(&shape.scarce_resource());
                 selections.push(Selection {
                     shape,
                     resource,
@@ -107,11 +112,17 @@ impl<'a> Floor<'a> {
                 shape,
                 need,
                 selection,
+                others: 0..0,
                 no_room: false,
                 no_single_domain: topology_label.is_none() || shape.workers == 1,
             }
         };
-        let demands: Vec<_> = shapes.iter().map(&mut demand).collect();
+        let mut demands: Vec<_> = shapes.iter().copied().map(&mut demand).collect();
+        for (number, shape) in shapes.iter().enumerate() {
+            let first = demands.len();
+            demands.extend(shape.pod_sets().skip(1).map(&mut demand));
+            demands[number].others = first..demands.len();
+        }
         let needed = |demand: &Demand<'_>, resource| {
             demand
                 .need
@@ -189,8 +200,44 @@ impl<'a> Floor<'a> {
         self.selections[number].open = Some(open.into_iter().collect());
     }
 
-    /// Places every worker and takes their room, or places none.
-    pub(super) fn place(&mut self, number: usize) -> Option<Placement> {
+    /// The demands of all the pod sets of a gang.
+    pub(super) fn pod_sets(&self, demand: usize) -> impl Iterator<Item = usize> + use<> {
+        std::iter::once(demand).chain(self.demands[demand].others.clone())
+    }
+
+    /// Undoes [`Self::take`]. Only gangs of several pod sets need it, so the sets are simply built anew.
+    pub(super) fn give_back(&mut self, claims: &[(usize, Room)]) {
+        if claims.is_empty() {
+            return;
+        }
+        for (site, claim) in claims {
+            self.free[*site] += claim;
+        }
+        self.entries.iter_mut().for_each(Vec::clear);
+        self.selections.iter_mut().for_each(|selection| selection.open = None);
+    }
+
+    /// Places every pod and takes their room, or places none.
+    pub(super) fn place(&mut self, demand: usize) -> Option<Placement> {
+        let (mut placement, mut claims) = (Placement::new(), Vec::new());
+        for number in self.pod_sets(demand) {
+            let Some(sites) = self.find_sites(number) else {
+                self.demands[demand].no_room = true;
+                self.give_back(&claims);
+                return None;
+            };
+            for &(site, workers) in &sites {
+                let total = &self.ledger.sites[site].total;
+                let claim = self.free[site].claim(&self.demands[number].need, workers, total);
+                self.take(site, &claim);
+                claims.push((site, claim));
+            }
+            placement.extend(sites);
+        }
+        Some(placement)
+    }
+
+    fn find_sites(&mut self, number: usize) -> Option<Placement> {
         let Demand { selection, no_room: false, no_single_domain, .. } = self.demands[number]
         else {
             return None;
@@ -200,17 +247,7 @@ impl<'a> Floor<'a> {
         }
         let within_domain = if no_single_domain { None } else { self.within_one_domain(number) };
         self.demands[number].no_single_domain = within_domain.is_none();
-        let placement = within_domain.or_else(|| self.anywhere(number));
-        self.demands[number].no_room = placement.is_none();
-        for (site, workers) in placement.iter().flatten() {
-            let claim = self.free[*site].claim(
-                &self.demands[number].need,
-                *workers,
-                &self.ledger.sites[*site].total,
-            );
-            self.take(*site, &claim);
-        }
-        placement
+        within_domain.or_else(|| self.anywhere(number))
     }
 
     /// Each site that takes a worker, with how many, fullest first: those that it `avoids`, or the others.

@@ -77,7 +77,7 @@ pub enum Wait {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Decision {
-    /// Workers for each of the ledger's sites.
+    /// Workers for each of the ledger's sites. With several pod sets, those of each in turn.
     Admit(Vec<(usize, u32)>),
     Wait(Wait),
 }

@@ -8,9 +8,15 @@ use lattice_common::{
     api::{LatticeJob, names},
     document::{Document, DocumentError, Strictness},
     duration::{self, after},
-    text::{closest, listed},
+    text::{closest, listed, shortened},
 };
 use serde::{Deserialize, Deserializer};
+
+use crate::workload::{QueueRequest, lattice_job};
+
+/// Their summary must fit in one ConfigMap.
+const MOST_QUEUES: usize = 2_000;
+const LONGEST_NAME: usize = 253;
 
 /// Amounts are in thousandths of a GPU.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -94,9 +100,15 @@ impl Policy {
         }
         let document = &documents[0];
         let mut policy: Self = document.decode("", Strictness::KnownFields)?;
+        if policy.queues.len() > MOST_QUEUES {
+            let message =
+                format!("there are {} queues, and the limit is {MOST_QUEUES}", policy.queues.len());
+            return Err(document.error("queues", message));
+        }
         for (index, queue) in policy.queues.iter().enumerate() {
             let problem = match policy.by_name.insert(queue.name.clone(), index) {
                 _ if queue.name.is_empty() => ("name", "is empty"),
+                _ if queue.name.len() > LONGEST_NAME => ("name", "is longer than 253 bytes"),
                 Some(_) => ("name", "another queue has this name"),
                 None if queue.weight <= 0.0 => ("weight", "must be above zero"),
                 None if queue.cap > 0 && queue.cap < queue.guarantee => {
@@ -121,27 +133,24 @@ impl Policy {
 
     /// The job's queue, or why it has none. A queue that is named and unknown never falls back.
     pub fn queue_of(&self, job: &LatticeJob) -> Result<usize, String> {
-        let fixed = job
-            .status
-            .as_ref()
-            .filter(|status| status.attempts > 0)
-            .and_then(|status| status.queue.as_ref());
-        let given =
-            [fixed, job.annotations().get(names::QUEUE_ANNOTATION), job.spec.queue_name.as_ref()];
-        let named = given.into_iter().flatten().find(|name| !name.is_empty());
-        let namespace = job.metadata.namespace.as_deref().unwrap_or_default();
-        let name = named.map_or(namespace, String::as_str);
+        self.queue_for(&lattice_job::queue_request(job))
+    }
+
+    pub(crate) fn queue_for(&self, request: &QueueRequest<'_>) -> Result<usize, String> {
+        let QueueRequest { queue: named, namespace, priority } = *request;
+        let name = named.unwrap_or(namespace);
         let fallback = || self.queue(self.default_queue.as_ref().filter(|_| named.is_none())?);
         let Some(index) = self.queue(name).or_else(fallback) else {
             let all = || self.queues.iter().map(|queue| queue.name.as_str());
             let hint =
                 closest(name, all().take(100)).map_or_else(|| listed(all(), 5), str::to_owned);
             return Err(format!(
-                "unknown queue {name}; set spec.queueName to a queue of the policy ({hint})"
+                "unknown queue {}; set spec.queueName to a queue of the policy ({hint})",
+                shortened(name, LONGEST_NAME)
             ));
         };
         let Queue { name, namespaces, max_priority, .. } = &self.queues[index];
-        match max_priority.filter(|most| job.spec.priority > *most) {
+        match max_priority.filter(|most| priority > *most) {
             _ if !namespaces.is_empty()
                 && !namespaces.iter().any(|allowed| allowed == namespace) =>
             {
@@ -214,6 +223,14 @@ mod tests {
             let error = Policy::parse(text).unwrap_err().to_string();
             assert!(error.starts_with(expected), "{error}");
         }
+    }
+
+    #[test]
+    fn too_many_queues_are_refused() {
+        let queues: Vec<_> =
+            (0..=MOST_QUEUES).map(|number| json!({"name": format!("q{number}")})).collect();
+        let error = Policy::parse(json!({"queues": queues}).to_string()).unwrap_err();
+        assert!(error.to_string().contains("2001 queues, and the limit is 2000"), "{error}");
     }
 
     #[test]

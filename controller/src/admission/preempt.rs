@@ -25,6 +25,12 @@ pub(super) struct Preemption<'a> {
     freed: HashMap<usize, Room>,
 }
 
+#[derive(Default)]
+struct RoomMade {
+    victims: Vec<usize>,
+    claims: Vec<(usize, Room)>,
+}
+
 /// The fleet as it would be with some victims gone.
 struct Trial<'t, 'a> {
     of: &'t Preemption<'a>,
@@ -32,6 +38,7 @@ struct Trial<'t, 'a> {
     usage: &'t [Usage],
     job: &'t Waiting<'a>,
     demand: usize,
+    workers: u32,
     allowed: &'t [bool],
     victims: Vec<usize>,
     taken_from_queue: HashMap<usize, i64>,
@@ -93,6 +100,33 @@ impl<'a> Preemption<'a> {
         if self.by_site.is_empty() {
             self.index();
         }
+        let mut plan = RoomMade::default();
+        // With one pod set, a failure changes nothing.
+        let has_others = floor.pod_sets(demand).nth(1).is_some();
+        let before = has_others.then(|| (self.freed.clone(), usage.to_vec()));
+        for pod_set in floor.pod_sets(demand) {
+            if self.make_room_for_pod_set(job, pod_set, floor, usage, &mut plan).is_none() {
+                floor.give_back(&plan.claims);
+                plan.victims.iter().for_each(|victim| self.evicted[*victim] = false);
+                if let Some((freed, used)) = before {
+                    self.freed = freed;
+                    usage.copy_from_slice(&used);
+                }
+                return None;
+            }
+        }
+        Some(plan.victims)
+    }
+
+    fn make_room_for_pod_set(
+        &mut self,
+        job: &Waiting<'a>,
+        demand: usize,
+        floor: &mut Floor<'a>,
+        usage: &mut [Usage],
+        plan: &mut RoomMade,
+    ) -> Option<()> {
+        let workers = floor.demands[demand].shape.workers;
         let allowed: Vec<_> =
             (0..self.by_site.len()).map(|site| floor.allows(demand, site)).collect();
         let mut trial = Trial {
@@ -101,6 +135,7 @@ impl<'a> Preemption<'a> {
             usage,
             job,
             demand,
+            workers,
             allowed: &allowed,
             victims: Vec::new(),
             taken_from_queue: HashMap::new(),
@@ -118,7 +153,7 @@ impl<'a> Preemption<'a> {
             .iter()
             .map(|(site, fits)| (*site, *fits))
             .partition(|(site, _)| trial.freed.contains_key(site));
-        let placement = fill(near.into_iter().chain(far), job.shape.workers)?;
+        let placement = fill(near.into_iter().chain(far), workers)?;
         let claim = |(site, workers): (usize, u32)| {
             (
                 site,
@@ -133,6 +168,7 @@ impl<'a> Preemption<'a> {
         let Trial { victims, freed, .. } = trial;
         for (site, claim) in claims {
             floor.take(site, &claim);
+            plan.claims.push((site, claim));
         }
         for (site, room) in freed {
             *self.freed.entry(site).or_default() += &room;
@@ -142,7 +178,8 @@ impl<'a> Preemption<'a> {
             let Admitted { queue, milli, .. } = self.input.admitted[victim];
             queue.inspect(|queue| usage[*queue].leaving += milli);
         }
-        Some(victims)
+        plan.victims.extend(victims);
+        Some(())
     }
 }
 
@@ -166,7 +203,7 @@ impl Trial<'_, '_> {
         if self.allowed[site] {
             let fits = self.floor.demands[self.demand].fits(
                 &self.room(site),
-                self.job.shape.workers,
+                self.workers,
                 &self.floor.ledger.sites[site].total,
             );
             let before =
@@ -223,7 +260,7 @@ impl Trial<'_, '_> {
     }
 
     fn suffices(&self) -> bool {
-        self.room_for >= self.job.shape.workers && self.has_quota()
+        self.room_for >= self.workers && self.has_quota()
     }
 
     /// Cheapest first: the largest, then the least important, then the one that loses least work.
@@ -264,7 +301,7 @@ impl Trial<'_, '_> {
 
     /// Ways to fit another worker, by victims for each worker gained, then priority, then size.
     fn options(&mut self) -> Vec<(usize, Vec<usize>)> {
-        let (mut options, missing) = (Vec::new(), self.job.shape.workers - self.room_for);
+        let (mut options, missing) = (Vec::new(), self.workers - self.room_for);
         let mut cheap = 0;
         for site in (0..self.allowed.len()).filter(|site| self.allowed[*site]) {
             let candidates = self.by_cost(
@@ -303,7 +340,7 @@ impl Trial<'_, '_> {
     }
 
     fn search(&mut self) -> bool {
-        let workers = self.job.shape.workers;
+        let workers = self.workers;
         while self.room_for < workers {
             let before = self.room_for;
             for (site, victims) in self.options() {

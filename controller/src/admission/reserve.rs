@@ -37,11 +37,39 @@ impl Reservations {
         take_nodes: bool,
         floor: &mut Floor<'_>,
     ) -> bool {
+        let mut claims = Vec::new();
+        for pod_set in floor.pod_sets(demand) {
+            let Some(more) = self.claims_once_drained(pod_set, &claims, floor) else {
+                return false;
+            };
+            claims.extend(more);
+        }
+        if take_nodes {
+            for (site, claim) in claims {
+                floor.take(site, &claim);
+                *self.promised.entry(site).or_default() += &claim;
+            }
+            self.with_nodes += 1;
+        }
+        self.queues.insert(queue);
+        true
+    }
+
+    /// What a pod set would hold, beside the `earlier` ones of its gang.
+    fn claims_once_drained(
+        &self,
+        demand: usize,
+        earlier: &[(usize, Room)],
+        floor: &mut Floor<'_>,
+    ) -> Option<Vec<(usize, Room)>> {
         let sites = &floor.ledger.sites;
         let drained = |site: usize| {
             let mut room = sites[site].total.clone();
             room -= &sites[site].lasting;
-            self.promised.get(&site).inspect(|promised| room -= promised);
+            let own = earlier.iter().filter(|(found, _)| *found == site).map(|(_, claim)| claim);
+            for claim in own.chain(self.promised.get(&site)) {
+                room -= claim;
+            }
             room
         };
         let mut allowed: Vec<_> =
@@ -49,22 +77,12 @@ impl Reservations {
         // The emptiest drain soonest, and stay the emptiest from pass to pass.
         allowed.sort_by_cached_key(|site| Reverse(floor.free_amount(demand, *site)));
         let wanted = &floor.demands[demand];
-        let fits = |site: usize| {
-            (site, wanted.fits(&drained(site), wanted.shape.workers, &sites[site].total))
+        let workers = wanted.shape.workers;
+        let fits = |site: usize| (site, wanted.fits(&drained(site), workers, &sites[site].total));
+        let placement = fill(allowed.into_iter().map(fits), workers)?;
+        let claim = |(site, pods): (usize, u32)| {
+            (site, drained(site).claim(&wanted.need, pods, &sites[site].total))
         };
-        let Some(placement) = fill(allowed.into_iter().map(fits), wanted.shape.workers) else {
-            return false;
-        };
-        let claim = |(site, workers): (usize, u32)| {
-            (site, drained(site).claim(&wanted.need, workers, &sites[site].total))
-        };
-        let claims: Vec<_> = placement.into_iter().filter(|_| take_nodes).map(claim).collect();
-        for (site, claim) in claims {
-            floor.take(site, &claim);
-            *self.promised.entry(site).or_default() += &claim;
-        }
-        self.queues.insert(queue);
-        self.with_nodes += usize::from(take_nodes);
-        true
+        Some(placement.into_iter().map(claim).collect())
     }
 }

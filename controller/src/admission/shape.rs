@@ -1,6 +1,10 @@
-//! What a job needs, and which nodes could give it. Jobs of one shape are judged once in a pass.
+//! What a gang needs, and which nodes could give it. Gangs of one shape are judged once in a pass.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::{
+    cmp::Reverse,
+    fmt::Write,
+    hash::{DefaultHasher, Hasher},
+};
 
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration};
 use lattice_common::{api::LatticeJob, model::node_label};
@@ -8,13 +12,15 @@ use lattice_common::{api::LatticeJob, model::node_label};
 use super::Site;
 use crate::{
     compile::{
-        Platform, Workload,
+        Platform,
         gpu::{GpuRequest, Grant, requirement},
     },
     fleet::{
         devices::{self, Amounts},
+        pods,
         selection::{allows, holds},
     },
+    workload::{Gang, PodSet, lattice_job},
 };
 
 /// What a job's bound claim means for where it can run.
@@ -26,6 +32,7 @@ pub struct Volume {
     pub one_node: bool,
 }
 
+/// The needs of a gang's first pod set, with those of any `others`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Shape {
     pub workers: u32,
@@ -45,6 +52,7 @@ pub struct Shape {
     /// Equal for shapes that may use the same nodes, and the same resource on them.
     pub(super) selection_key: u64,
     pub key: u64,
+    others: Vec<Shape>,
 }
 
 /// Why a node cannot take a shape, however much is free on it.
@@ -62,9 +70,15 @@ pub(super) enum Mismatch<'a> {
 }
 
 fn digest(value: &impl std::fmt::Debug) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    format!("{value:?}").hash(&mut hasher);
-    hasher.finish()
+    struct Hashing(DefaultHasher);
+    impl Write for Hashing {
+        fn write_str(&mut self, text: &str) -> std::fmt::Result {
+            self.0.write(text.as_bytes());
+            Ok(())
+        }
+    }
+    let mut hashing = Hashing(DefaultHasher::new());
+    write!(hashing, "{value:?}").map_or(0, |()| hashing.0.finish())
 }
 
 impl Shape {
@@ -74,49 +88,66 @@ impl Shape {
         volumes: Vec<Volume>,
         platform: &Platform,
     ) -> Self {
-        let models: Vec<_> = platform
-            .backends
+        Self::of_gang(lattice_job::gang(job, Some(gpu), platform), volumes)
+    }
+
+    /// The pod set with the most GPUs for each pod comes first, as the hardest to place.
+    pub(crate) fn of_gang(mut gang: Gang, volumes: Vec<Volume>) -> Self {
+        let mut pod_sets = std::mem::take(&mut gang.pod_sets);
+        pod_sets.sort_by_key(|set| Reverse(set.gpu.as_ref().map_or(0, |gpu| gpu.milli)));
+        let mut pod_sets = pod_sets.into_iter();
+        let first = pod_sets.next().unwrap_or_default();
+        let others: Vec<_> =
+            pod_sets.map(|set| Self::of_pod_set(set, &gang, volumes.clone())).collect();
+        let first = Self::of_pod_set(first, &gang, volumes);
+        let key = others.iter().fold(first.key, |key, other| digest(&(key, other.key)));
+        Self { key, others, ..first }
+    }
+
+    fn of_pod_set(
+        PodSet { count, template, gpu }: PodSet,
+        gang: &Gang,
+        volumes: Vec<Volume>,
+    ) -> Self {
+        let pod = template.spec.unwrap_or_default();
+        let mut requests = pods::requests(&pod);
+        requests.insert("pods".to_owned(), 1);
+        // These are fitted card by card.
+        requests.retain(|name, _| name != devices::VGPU_MEMORY && name != devices::VGPU_CORES);
+        let mut requirements = Vec::new();
+        if let Some(gpu) = &gpu {
+            // Under DRA the pod has a claim, and no request.
+            requests.insert(gpu.resource(), gpu.count);
+            requirements = gpu.node_requirements();
+        }
+        let selector = pod.node_selector.into_iter().flatten();
+        requirements.extend(selector.map(|(key, value)| requirement(&key, "In", [value])));
+        let tolerations = pod.tolerations.unwrap_or_default();
+        let models: Vec<_> = gang
             .models
             .iter()
             .map(|(name, version)| [name.clone(), version.clone(), node_label(version)])
             .collect();
-        let mut requests = Amounts::from([("pods".to_owned(), 1), (gpu.resource(), gpu.count)]);
-        for resources in job.spec.containers.values().flat_map(|container| &container.resources) {
-            let limits_alone =
-                resources.limits.iter().filter(|(name, _)| !resources.requests.contains_key(*name));
-            for (name, quantity) in resources.requests.iter().chain(limits_alone) {
-                let sum = requests.entry(name.clone()).or_default();
-                *sum = sum.saturating_add(devices::amount(name, &quantity.0));
-            }
-        }
-        let mut requirements = gpu.node_requirements();
-        requirements.extend(
-            job.spec
-                .node_selector
-                .iter()
-                .map(|(key, value)| requirement(key, "In", [value.clone()])),
-        );
-        let (workers, by_load, tolerations) =
-            (job.spec.workers, job.spec.live_telemetry, Workload::from(job).pod_tolerations());
-        let selection_key = digest(&(
-            &requirements,
-            &tolerations,
-            &volumes,
-            &models,
-            gpu.resource(),
-            gpu.grant == Grant::Whole,
-        ));
-        let avoided =
-            job.status.as_ref().map(|status| status.avoided_nodes.clone()).unwrap_or_default();
+        let gpu = gpu.unwrap_or(GpuRequest {
+            grant: Grant::Whole,
+            count: 0,
+            milli: 0,
+            products: Vec::new(),
+            least_memory_mib: None,
+        });
+        let of_gpus = (gpu.resource(), gpu.count > 0, gpu.grant == Grant::Whole);
+        let selection_key = digest(&(&requirements, &tolerations, &volumes, &models, of_gpus));
+        let preferences = (gang.prefers_idle_nodes, &gang.avoided_nodes);
         Self {
-            key: digest(&(selection_key, workers, by_load, &requests, &gpu, &avoided)),
-            avoided,
-            model: job.spec.gpu.as_ref().and_then(|gpu| gpu.model.clone()),
+            key: digest(&(selection_key, count, preferences, &requests, &gpu)),
+            workers: count,
+            model: gang.gpu_model.clone(),
+            by_load: gang.prefers_idle_nodes,
+            avoided: gang.avoided_nodes.clone(),
             one_node: volumes.iter().any(|volume| volume.one_node),
-            workers,
+            others: Vec::new(),
             gpu,
             requests,
-            by_load,
             requirements,
             tolerations,
             volumes,
@@ -125,9 +156,19 @@ impl Shape {
         }
     }
 
-    /// What all its workers count for in a queue.
+    /// A placement lists their nodes in this order.
+    pub(crate) fn pod_sets(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.others)
+    }
+
+    /// What all its pods count for in a queue.
     pub fn milli(&self) -> i64 {
-        self.gpu.milli * i64::from(self.workers)
+        self.pod_sets().map(|set| set.gpu.milli * i64::from(set.workers)).sum()
+    }
+
+    /// The resource by which nodes are ranked for it.
+    pub(super) fn scarce_resource(&self) -> String {
+        if self.gpu.count > 0 { self.gpu.resource() } else { "pods".to_owned() }
     }
 
     pub(super) fn mismatch<'a>(&'a self, site: &'a Site<'_>) -> Option<Mismatch<'a>> {
@@ -138,7 +179,8 @@ impl Shape {
             return Some(Mismatch::Label(&unmet.key));
         }
         let is_split = |product: &str| product.contains("-MIG-") || product.ends_with("-SHARED");
-        if self.gpu.grant == Grant::Whole && label(devices::PRODUCT_LABEL).is_some_and(is_split) {
+        let wants_whole = self.gpu.grant == Grant::Whole && self.gpu.count > 0;
+        if wants_whole && label(devices::PRODUCT_LABEL).is_some_and(is_split) {
             return Some(Mismatch::SplitGpus);
         }
         let repels = |taint: &&Taint| {

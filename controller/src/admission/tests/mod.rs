@@ -1,3 +1,4 @@
 mod histories;
+mod pod_sets;
 mod scenarios;
 mod simulation;
