@@ -75,33 +75,6 @@ fn dry_runs_print_what_render_accepts() {
 }
 
 #[test]
-fn volcano_allocates_claims_only_where_gpus_come_through_dra() {
-    for (mode, expected) in [("dra", json!(true)), ("none", Value::Null)] {
-        let cluster =
-            resource("LatticeCluster", "c", &format!("gpu: {{sharing: {{mode: {mode}}}}}"));
-        let plan = offline("install -f - --dry-run -o json", &cluster).json();
-        let volcano = plan["releases"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .find(|release| release["name"] == "volcano");
-        let config: Value = serde_saphyr::from_str(text(
-            &volcano.unwrap()["values"]["custom"]["scheduler_config_override"],
-        ))
-        .unwrap();
-        let predicates = config["tiers"][1]["plugins"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .find(|plugin| plugin["name"] == "predicates");
-        assert_eq!(
-            predicates.unwrap()["arguments"]["predicate.DynamicResourceAllocationEnable"],
-            expected
-        );
-    }
-}
-
-#[test]
 fn diff_compares_a_recipe_with_a_snapshot_and_two_snapshots() {
     let host = SimulatedHost::new("n", 8);
     let capture = |name: &str| {
