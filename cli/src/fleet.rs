@@ -163,26 +163,12 @@ impl Holdings {
 
     /// Its sites are in the order of `nodes`.
     pub(crate) fn ledger<'a>(&'a self, nodes: &[(Member<'a>, &Standing)]) -> Ledger<'a> {
-        let (mut ledger, mut devices, now) =
-            (Ledger::default(), HashMap::<_, Vec<_>>::new(), Timestamp::now());
-        for device in self.devices.iter().flat_map(|slice| slice.iter()) {
-            devices.entry(device.node.as_str()).or_default().push(device);
-        }
-        for (member, standing) in nodes {
-            let load = member.heartbeat.and_then(|beat| beat.recent_telemetry(now)?.utilization);
-            ledger.add_node(
-                *member,
-                member.unfit(standing),
-                load,
-                devices.get(member.name()).map_or(&[], Vec::as_slice),
-            );
-        }
-        for pod in &self.pods {
-            ledger.add_pod(pod, &[]);
-        }
-        for claim in &self.claims {
-            ledger.add_claim(claim);
-        }
-        ledger
+        Ledger::of_cluster(
+            nodes.iter().copied(),
+            self.pods.iter().map(|pod| &**pod),
+            self.devices.iter().flat_map(|slice| slice.iter()),
+            self.claims.iter().map(|claim| &**claim),
+            Timestamp::now(),
+        )
     }
 }

@@ -4,6 +4,7 @@ use std::{
     io::{self, IsTerminal},
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use axum::{Router, extract::State, http::StatusCode, response::IntoResponse, routing::get};
@@ -64,11 +65,40 @@ impl Logging {
 }
 
 /// What `/readyz` answers: nothing awaited means ready.
-pub type Awaiting = watch::Sender<Option<String>>;
+pub type Readiness = watch::Sender<Option<String>>;
+pub type Awaiting = Readiness;
+
+/// What `/healthz` answers: a loop is alive while it keeps renewing this.
+#[derive(Debug, Clone)]
+pub struct Liveness {
+    renewed: watch::Sender<Instant>,
+    limit: Duration,
+}
+
+impl Liveness {
+    pub fn new(limit: Duration) -> Self {
+        Self { renewed: watch::Sender::new(Instant::now()), limit }
+    }
+
+    pub fn renew(&self) {
+        self.renewed.send_replace(Instant::now());
+    }
+}
+
+fn health(liveness: Option<&Liveness>, now: Instant) -> (StatusCode, String) {
+    match liveness.filter(|found| now.duration_since(*found.renewed.borrow()) > found.limit) {
+        Some(Liveness { limit, .. }) => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("the main loop has not turned for {limit:?}\n"),
+        ),
+        None => (StatusCode::OK, "ok\n".to_owned()),
+    }
+}
 
 struct Probes {
     registry: Registry,
     awaiting: watch::Receiver<Option<String>>,
+    liveness: Option<Liveness>,
 }
 
 #[derive(Debug, Clone, clap::Args)]
@@ -83,7 +113,16 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// Serves in the background, if a port was given.
-    pub async fn serve(&self, registry: Registry, awaiting: &Awaiting) -> io::Result<()> {
+    pub async fn serve(&self, registry: Registry, readiness: &Readiness) -> io::Result<()> {
+        self.serve_with(registry, readiness, None).await
+    }
+
+    pub async fn serve_with(
+        &self,
+        registry: Registry,
+        readiness: &Readiness,
+        liveness: Option<Liveness>,
+    ) -> io::Result<()> {
         let Some(port) = self.metrics_port else { return Ok(()) };
         let candidates: Vec<SocketAddr> = match self.metrics_address {
             Some(address) => vec![(address, port).into()],
@@ -94,18 +133,18 @@ impl Endpoint {
         let listener = TcpListener::bind(candidates.as_slice()).await.map_err(|error| {
             io::Error::new(error.kind(), format!("cannot serve metrics on port {port}: {error}"))
         })?;
-        serve_on(listener, registry, awaiting)
+        serve_on(listener, Probes { registry, awaiting: readiness.subscribe(), liveness })
     }
 }
 
-fn serve_on(listener: TcpListener, registry: Registry, awaiting: &Awaiting) -> io::Result<()> {
+fn serve_on(listener: TcpListener, probes: Probes) -> io::Result<()> {
     let address = listener.local_addr()?;
     tracing::info!(%address, "serving metrics");
     let routes = Router::new()
         .route("/metrics", get(metrics))
-        .route("/healthz", get(async || "ok\n"))
+        .route("/healthz", get(liveness))
         .route("/readyz", get(readiness))
-        .with_state(Arc::new(Probes { registry, awaiting: awaiting.subscribe() }));
+        .with_state(Arc::new(probes));
     tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(())
 }
@@ -115,6 +154,10 @@ async fn metrics(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
         Ok(text) => Ok(([("content-type", TEXT_FORMAT)], text)),
         Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
     }
+}
+
+async fn liveness(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
+    health(probes.liveness.as_ref(), Instant::now())
 }
 
 async fn readiness(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
@@ -134,4 +177,17 @@ pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
             _ = interrupt.recv() => {}
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loop_that_stops_turning_is_unhealthy() {
+        let liveness = Liveness::new(Duration::from_mins(1));
+        let after =
+            |seconds| health(Some(&liveness), Instant::now() + Duration::from_secs(seconds)).0;
+        assert_eq!([after(0), after(61)], [StatusCode::OK, StatusCode::SERVICE_UNAVAILABLE]);
+    }
 }

@@ -1,19 +1,33 @@
-//! The controller's decisions, as pure functions with time passed in. The `lattice-controller`
-//! binary acts on them and the CLI previews them, so the two cannot differ.
+//! The controller, in layers. Each uses only those before it.
 //!
-//! `fleet` turns reports into what is known of each node. `drift` compares that with recipes, and
-//! `admission` places jobs on it. `compile` makes a workload's Kubernetes objects, and
-//! `lifecycle` follows a job through its attempts.
+//! 1. Pure decisions, with time passed in, which the CLI shares. `fleet` turns reports into what is
+//!    known of each node, and `drift` compares that with recipes. `compile` makes a workload's
+//!    objects, `workload` gives its pod sets, `admission` plans, and `scheduler` turns a plan into
+//!    statuses. `lifecycle` follows attempts. `kueue`, `models` and `storage` decide their subjects.
+//! 2. `cache` watches the cluster into memory.
+//! 3. `writer` carries out intents.
+//! 4. `reconcile` reads the cache, calls the decisions, and makes intents.
+//! 5. `manager` leads, and makes the passes.
 
 pub mod add_ons;
 pub mod admission;
+mod cache;
 pub mod compile;
+mod config;
 pub mod drift;
 pub mod fleet;
-pub mod kueue;
+mod kueue;
 pub mod lifecycle;
+mod manager;
+mod metrics;
+mod models;
+mod reconcile;
+mod scheduler;
 pub mod storage;
 mod workload;
+mod writer;
+
+pub use manager::run;
 
 #[cfg(test)]
 mod testing;

@@ -3,9 +3,9 @@
 use std::fs;
 
 use lattice_lab::{OLD_DRIVER, SimulatedHost, run};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::support::{assert_committed, assert_mentions, check, offline, resource, serve, text};
+use crate::support::{assert_committed, assert_mentions, check, offline, resource, serve};
 
 #[track_caller]
 fn assert_pinned(arguments: &str, path: &str) {

@@ -194,6 +194,9 @@ crate::display_as_serialized!(StoragePhase, TargetKind, AttachmentPhase);
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct StorageAttachmentStatus {
+    /// One word for the message.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reason: String,
     pub phase: AttachmentPhase,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,

@@ -5,6 +5,7 @@ use std::{
     collections::{BTreeMap, HashMap},
 };
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 use kube::ResourceExt;
 
@@ -15,7 +16,7 @@ use super::{
 use crate::{
     compile::gpu::Grant,
     fleet::{
-        Member,
+        Member, Standing,
         devices::{self, DraClaim, DraDevice},
         pods::PodFacts,
     },
@@ -88,6 +89,37 @@ impl Site<'_> {
 }
 
 impl<'a> Ledger<'a> {
+    /// The nodes, in this order, less what bound pods and DRA claims hold.
+    pub fn of_cluster<'n>(
+        nodes: impl IntoIterator<Item = (Member<'a>, &'n Standing)>,
+        pods: impl IntoIterator<Item = &'a PodFacts>,
+        dra_devices: impl IntoIterator<Item = &'a DraDevice>,
+        dra_claims: impl IntoIterator<Item = &'a DraClaim>,
+        now: Timestamp,
+    ) -> Self {
+        let mut devices_by_node: HashMap<_, Vec<_>> = HashMap::new();
+        for device in dra_devices {
+            devices_by_node.entry(device.node.as_str()).or_default().push(device);
+        }
+        let mut claims_by_pod: HashMap<_, Vec<_>> = HashMap::new();
+        for claim in dra_claims {
+            claims_by_pod.entry(claim.pod_uid.as_deref()).or_default().push(claim);
+        }
+        let mut ledger = Self::default();
+        for (member, standing) in nodes {
+            let load = member.heartbeat.and_then(|beat| beat.recent_telemetry(now)?.utilization);
+            let devices = devices_by_node.get(member.name()).map_or(&[][..], Vec::as_slice);
+            ledger.add_node(member, member.unfit(standing), load, devices);
+        }
+        for pod in pods.into_iter().filter(|pod| pod.node.is_some() && !pod.has_ended()) {
+            ledger.add_pod(pod, &claims_by_pod.remove(&Some(pod.uid.as_str())).unwrap_or_default());
+        }
+        for claim in claims_by_pod.into_values().flatten() {
+            ledger.add_claim(claim);
+        }
+        ledger
+    }
+
     fn resource(&mut self, name: &str) -> usize {
         let next = self.resources.len();
         self.resources

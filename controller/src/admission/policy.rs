@@ -14,8 +14,6 @@ use serde::{Deserialize, Deserializer};
 
 use crate::workload::{QueueRequest, lattice_job};
 
-/// Their summary must fit in one ConfigMap.
-const MOST_QUEUES: usize = 2_000;
 const LONGEST_NAME: usize = 253;
 
 /// Amounts are in thousandths of a GPU.
@@ -100,11 +98,6 @@ impl Policy {
         }
         let document = &documents[0];
         let mut policy: Self = document.decode("", Strictness::KnownFields)?;
-        if policy.queues.len() > MOST_QUEUES {
-            let message =
-                format!("there are {} queues, and the limit is {MOST_QUEUES}", policy.queues.len());
-            return Err(document.error("queues", message));
-        }
         for (index, queue) in policy.queues.iter().enumerate() {
             let problem = match policy.by_name.insert(queue.name.clone(), index) {
                 _ if queue.name.is_empty() => ("name", "is empty"),
@@ -223,14 +216,6 @@ mod tests {
             let error = Policy::parse(text).unwrap_err().to_string();
             assert!(error.starts_with(expected), "{error}");
         }
-    }
-
-    #[test]
-    fn too_many_queues_are_refused() {
-        let queues: Vec<_> =
-            (0..=MOST_QUEUES).map(|number| json!({"name": format!("q{number}")})).collect();
-        let error = Policy::parse(json!({"queues": queues}).to_string()).unwrap_err();
-        assert!(error.to_string().contains("2001 queues, and the limit is 2000"), "{error}");
     }
 
     #[test]

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 const MOST_JOBS: usize = 10_000;
 const MOST_REASONS: usize = 200;
+const MOST_BYTES: usize = 1_000_000;
 const ID_LENGTH: usize = 13;
 
 /// Amounts are in thousandths of a GPU.
@@ -60,6 +61,23 @@ impl Summary {
             summary.waiting.push((short(uid).to_owned(), numbers.get(&cause).copied()));
         }
         summary
+    }
+
+    /// As it is stored. What does not fit in a ConfigMap is left out, waiting jobs first.
+    pub(crate) fn into_text(mut self) -> String {
+        let text = serde_json::to_string(&self).unwrap_or_default();
+        if text.len() <= MOST_BYTES {
+            return text;
+        }
+        if self.waiting.is_empty() {
+            return Self::of_problem(
+                "the queues' names are too long to be shown; shorten them".to_owned(),
+            )
+            .into_text();
+        }
+        self.waiting.clear();
+        self.reasons.clear();
+        self.into_text()
     }
 
     /// How many jobs are ahead of this one, and why it waits now.

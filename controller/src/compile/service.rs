@@ -10,7 +10,8 @@ use lattice_common::{
 };
 use serde_json::{Value, json};
 
-pub use super::version::{pod_digest, template_version};
+pub use super::version::pod_digest;
+pub(crate) use super::version::template_version;
 use super::{
     Peers, Placement, Platform, Workload,
     check::{self, is_port_name, positive, require},

@@ -8,7 +8,7 @@ use serde_json::json;
 pub(super) const TEMPLATE_VERSION: u32 = 2;
 
 /// A newer template would replace its pods, so it waits for an edit that replaces them anyway.
-pub fn template_version(service: &LatticeService) -> u32 {
+pub(crate) fn template_version(service: &LatticeService) -> u32 {
     let Some(status) = service.status.as_ref().filter(|status| status.backends.is_some()) else {
         return TEMPLATE_VERSION;
     };

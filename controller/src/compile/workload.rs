@@ -33,7 +33,7 @@ impl WorkloadKind {
 }
 
 impl WorkloadId {
-    fn new(kind: WorkloadKind, metadata: &kube::api::ObjectMeta) -> Self {
+    pub(crate) fn new(kind: WorkloadKind, metadata: &kube::api::ObjectMeta) -> Self {
         let namespace = metadata.namespace.clone().unwrap_or_else(|| "default".to_owned());
         Self { kind, namespace, name: metadata.name.clone().unwrap_or_default() }
     }

@@ -1,9 +1,14 @@
 //! What is known about each node: its report, weighed by its Lease, its boot and the recipes in force.
 
 pub mod devices;
+pub(crate) mod marks;
 mod mass_event;
+pub(crate) mod offers;
+mod pod_index;
+mod pod_info;
 pub mod pods;
 pub(crate) mod selection;
+mod snapshot;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -16,6 +21,9 @@ use lattice_common::{
     verdict::{Check, Verdict},
 };
 pub use mass_event::spared_nodes;
+pub(crate) use pod_index::PodIndex;
+pub(crate) use pod_info::PodInfo;
+pub(crate) use snapshot::{Fleet, FleetNode, Recipes};
 
 /// A node that has not been Ready for this long has lost its work.
 const LOST_AFTER: Duration = Duration::from_secs(30);

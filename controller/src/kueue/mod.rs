@@ -7,14 +7,14 @@ mod workload;
 
 use kube::ResourceExt;
 use lattice_common::api::{LatticeJob, names};
-pub use pods::{Flavor, assign};
-pub use step::{Step, Wish, next};
-pub use workload::{Workload, workload_name, workload_objects};
+pub(crate) use pods::{Flavor, assign};
+pub(crate) use step::{Step, Wish, finish, next};
+pub(crate) use workload::{Workload, workload_objects};
 
 /// Kueue takes a pod for part of a job that it has charged only if an owner has this label.
-const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
-pub const DEFAULT_QUEUE: &str = "default";
-pub const CHARGED_TWICE: &str = "ChargedTwice";
+pub(crate) const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
+pub(crate) const DEFAULT_QUEUE: &str = "default";
+pub(crate) const CHARGED_TWICE: &str = "ChargedTwice";
 
 fn local_queue(job: &LatticeJob) -> &str {
     let given = [
@@ -26,7 +26,7 @@ fn local_queue(job: &LatticeJob) -> &str {
 }
 
 /// Why a job that compiles to a batch Job cannot start beside a LocalQueue named `default`.
-pub fn missing_label(job: &LatticeJob) -> Option<String> {
+pub(crate) fn missing_label(job: &LatticeJob) -> Option<String> {
     let is_labelled = job.labels().get(QUEUE_LABEL).is_some_and(|queue| !queue.is_empty());
     (!is_labelled).then(|| {
         format!(
@@ -39,7 +39,7 @@ pub fn missing_label(job: &LatticeJob) -> Option<String> {
 }
 
 /// For an attempt whose Job Kueue has suspended, or whose pods it has gated.
-pub fn charged_twice(uses_volcano: bool) -> String {
+pub(crate) fn charged_twice(uses_volcano: bool) -> String {
     let kind = if uses_volcano {
         "Job.v1alpha1.batch.volcano.sh"
     } else {

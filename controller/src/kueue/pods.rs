@@ -11,7 +11,7 @@ use super::{QUEUE_LABEL, Workload, workload::POD_SET};
 /// A ResourceFlavor's spec.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Flavor {
+pub(crate) struct Flavor {
     node_labels: BTreeMap<String, String>,
     tolerations: Vec<Toleration>,
 }
@@ -23,7 +23,7 @@ fn insert(map: &mut Value, entries: &BTreeMap<String, String>) {
 }
 
 /// Gives a batch or Volcano Job what Kueue's own integrations would.
-pub fn assign(job: &mut Value, workload: &Workload, flavors: &[Flavor]) {
+pub(crate) fn assign(job: &mut Value, workload: &Workload, flavors: &[Flavor]) {
     let is_volcanos = job["spec"].get("tasks").is_some();
     // On a batch Job, the label would make Kueue suspend it.
     if is_volcanos {

@@ -12,7 +12,7 @@ const WAIT_FOR_RECOVERY: &str = "WaitForRecovery";
 
 /// What a job that has no admission wants of Kueue.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Wish {
+pub(crate) enum Wish {
     Start,
     /// It pauses briefly, and keeps its place.
     Pause,
@@ -21,7 +21,7 @@ pub enum Wish {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Step {
+pub(crate) enum Step {
     Create,
     Delete,
     /// A merge patch of the Workload.
@@ -35,7 +35,7 @@ pub enum Step {
     Stop(String),
 }
 
-pub fn next(
+pub(crate) fn next(
     job: &LatticeJob,
     wish: Wish,
     workload: Option<&Workload>,
@@ -53,9 +53,6 @@ pub fn next(
             None => (wish == Wish::Start).then_some(Step::Create),
         };
     };
-    if status.phase.is_finished() {
-        return finish(status, workload, now);
-    }
     let eviction = workload.holding("Evicted");
     match (&status.admission, eviction) {
         (Some(admission), Some(eviction)) => {
@@ -150,11 +147,11 @@ fn release(workload: &Workload, eviction: &Condition, now: Timestamp) -> Step {
     patch_status(workload, json!({"admission": null, "conditions": all}))
 }
 
-fn finish(status: &LatticeJobStatus, workload: &Workload, now: Timestamp) -> Option<Step> {
+pub(crate) fn finish(phase: JobPhase, workload: &Workload, now: Timestamp) -> Option<Step> {
     if workload.is_finished() {
         return None;
     }
     let mut all = workload.status.conditions.clone();
-    set_condition(&mut all, "Finished", true, &status.phase.to_string(), &status.message, now);
+    set_condition(&mut all, "Finished", true, &phase.to_string(), "Its LatticeJob has ended", now);
     Some(patch_status(workload, json!({"conditions": all})))
 }

@@ -47,7 +47,6 @@ fn each_state_of_the_protocol_has_its_step() {
         (&attempt("Running", 1), &[admitted, ready], "reclaimablePods:[{"),
         (&running, &evicted, "evicted by Kueue: Preempted"),
         (&waiting, &evicted, "reason:WaitForStart,status:False"),
-        (&json!({"phase": "Failed"}), &[admitted], "reason:Failed,status:True,type:Finished"),
     ] {
         let found = step(&job(status), &workload(conditions, json!({})));
         assert!(found.contains(expected), "{status} with {conditions:?}: {found}");

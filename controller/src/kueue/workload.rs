@@ -17,7 +17,7 @@ pub(super) const POD_SET: &str = "main";
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub struct Workload {
+pub(crate) struct Workload {
     pub(super) metadata: Metadata,
     pub(super) spec: Spec,
     pub(super) status: Status,
@@ -97,12 +97,12 @@ impl Workload {
         self.condition(kind).filter(|found| found.status == "True")
     }
 
-    pub fn is_finished(&self) -> bool {
+    pub(crate) fn is_finished(&self) -> bool {
         self.holding("Finished").is_some()
     }
 
     /// The names of the ResourceFlavors that it was given.
-    pub fn flavors(&self) -> std::collections::BTreeSet<&str> {
+    pub(crate) fn flavors(&self) -> std::collections::BTreeSet<&str> {
         let assignments = self.status.admission.pod_set_assignments.iter();
         assignments.flat_map(|found| found.flavors.values()).map(String::as_str).collect()
     }
@@ -125,12 +125,16 @@ impl Workload {
     }
 }
 
-pub fn workload_name(job: &LatticeJob) -> String {
+fn workload_name(job: &LatticeJob) -> String {
     format!("latticejob-{}", job.name_any())
 }
 
 /// The Workload, after the DRA claim template that Kueue reads to count its devices.
-pub fn workload_objects(found: &LatticeJob, platform: &Platform, gpu: &GpuRequest) -> Vec<Value> {
+pub(crate) fn workload_objects(
+    found: &LatticeJob,
+    platform: &Platform,
+    gpu: &GpuRequest,
+) -> Vec<Value> {
     let owner = compile::Workload::from(found);
     let template = job::pod_template(found, &owner, platform, Some(gpu), &Placement::Compliant);
     let spec = json!({

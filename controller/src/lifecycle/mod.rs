@@ -6,7 +6,10 @@
 
 mod attempt;
 mod child;
+pub(crate) mod mesh;
+mod node_state;
 mod observed;
+pub(crate) mod service;
 mod stopping;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -19,12 +22,14 @@ use lattice_common::{
     duration::{after, between},
     text::{counted, listed, shortened},
 };
+pub(crate) use node_state::node_state;
 pub use observed::{Action, NodeState, Observed};
-pub use stopping::leftover;
+pub(crate) use stopping::{leftover, must_stop};
 
 pub const ADMITTED: &str = "NativeAdmitted";
 pub const QUEUED: &str = "NativeQueued";
 pub const PREEMPTED: &str = "NativePreempted";
+pub(crate) const BLOCKED: &str = "Blocked";
 pub const TIMED_OUT: &str = "Timeout";
 
 /// The pause after a false start. It doubles with each one in a row, so that a lasting cause does not spin.
@@ -101,10 +106,10 @@ pub fn admit(status: &mut LatticeJobStatus, grant: Grant, now: Timestamp) {
 
 /// The attempt's Job could not be created, so it is as if the attempt had never been.
 pub fn undo_admission(status: &mut LatticeJobStatus, message: &str, now: Timestamp) {
-    give_back(status, "Blocked", now);
+    give_back(status, BLOCKED, now);
     status.attempts = status.attempts.saturating_sub(1);
     status.backends = status.backends.take().filter(|_| status.attempts > 0);
-    hold(status, "Blocked", message);
+    hold(status, BLOCKED, message);
 }
 
 fn give_back(status: &mut LatticeJobStatus, reason: &str, now: Timestamp) -> Option<Admission> {
@@ -143,7 +148,7 @@ fn end_attempt(status: &mut LatticeJobStatus, reason: &str, message: &str, now: 
 
 /// Ends an attempt that never got to do its work. It spends no retry; the next one comes after a
 /// pause, and prefers other nodes than those `at_fault`.
-pub fn back_off(
+pub(crate) fn back_off(
     status: &mut LatticeJobStatus,
     reason: &str,
     message: &str,

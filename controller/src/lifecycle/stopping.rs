@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use lattice_common::{
     api::{Ending, LatticeJob, LatticeJobStatus, Scheduler},
     duration::between,
@@ -17,13 +18,22 @@ const HUNG: Duration = Duration::from_mins(1);
 const TIDYING: Duration = Duration::from_secs(10);
 
 /// A finished job's Job stays for its logs, unless it keeps workers.
+pub(crate) fn must_stop(
+    has_timed_out: bool,
+    ended: Timestamp,
+    pods: &[&PodFacts],
+    now: Timestamp,
+) -> bool {
+    // Volcano honours `minSuccess` only once every worker has started.
+    let keeps_workers = pods.iter().any(|pod| !pod.has_ended() && pod.deleting.is_none());
+    has_timed_out || (keeps_workers && between(ended, now) >= TIDYING)
+}
+
+/// For a job with no admission.
 pub(super) fn after_the_end(status: &LatticeJobStatus, seen: &Observed<'_>) -> Option<Action> {
     seen.child.filter(|child| !child.deleting)?;
-    // Volcano honours `minSuccess` only once every worker has started.
-    let is_late =
-        status.completion_time.as_ref().is_some_and(|end| between(end.0, seen.now) >= TIDYING);
-    let keeps_workers = seen.pods.iter().any(|pod| !pod.has_ended() && pod.deleting.is_none());
-    (status.reason == TIMED_OUT || (is_late && keeps_workers)).then_some(Action::DeleteChild)
+    let ended = status.completion_time.as_ref().map_or(seen.now, |time| time.0);
+    must_stop(status.reason == TIMED_OUT, ended, seen.pods, seen.now).then_some(Action::DeleteChild)
 }
 
 /// Gives the admission back once no pod of the attempt is left.
@@ -78,7 +88,7 @@ fn keeps_its_place(job: &LatticeJob, ending: &Ending, seen: &Observed<'_>) -> bo
 
 /// Why a job must wait for a pod of its name. Volcano knows pods by their Job's name, and would
 /// count an earlier attempt's failure against the next.
-pub fn leftover(pod: &PodFacts) -> String {
+pub(crate) fn leftover(pod: &PodFacts) -> String {
     format!(
         "pod {} of an earlier attempt still exists; if it stays, look at its finalizers and its node",
         pod.name

@@ -6,18 +6,19 @@ metadata: {name: lattice-controller}
 rules:
   - apiGroups: [lattice.dev]
     resources: [driftwatches, latticeclusters, latticejobs, latticeservices, noderecipes, nodereports]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   - apiGroups: [lattice.dev]
     resources: [driftwatches/status, latticeclusters/status, latticejobs/status, latticeservices/status, noderecipes/status]
     verbs: [update]
-  - {apiGroups: [lattice.dev], resources: [projectstorages], verbs: [list, watch, patch]}
-  - {apiGroups: [lattice.dev], resources: [storageattachments], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [lattice.dev], resources: [projectstorages], verbs: [get, list, watch, patch]}
+  - {apiGroups: [lattice.dev], resources: [storageattachments], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [lattice.dev], resources: [projectstorages/status, storageattachments/status], verbs: [update]}
 
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch{{ if not .Values.observeOnly }}, patch{{ end }}]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, delete]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices], verbs: [list, watch]}
@@ -28,9 +29,8 @@ rules:
   - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
   - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [list]}
-  - {apiGroups: [kueue.x-k8s.io], resources: [resourceflavors], verbs: [get]}
-  - {apiGroups: [kueue.x-k8s.io], resources: [localqueues], verbs: [list, watch]}
-  - {apiGroups: [kueue.x-k8s.io], resources: [workloads, workloads/status], verbs: [patch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, resourceflavors], verbs: [get, list, watch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status], verbs: [patch]}
 
   # What workloads compile to.
   {{- $children := dict
@@ -46,7 +46,7 @@ rules:
     "resource.k8s.io" "resourceclaimtemplates"
     "security.istio.io" "authorizationpolicies, peerauthentications" }}
   {{- range $group, $resources := $children }}
-  - {apiGroups: [{{ quote $group }}], resources: [{{ $resources }}], verbs: [get, list, watch, create, update, delete]}
+  - {apiGroups: [{{ quote $group }}], resources: [{{ $resources }}], verbs: [get, list, watch, create, update, patch, delete]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,0 +1,271 @@
+//! Jobs and services in memory. Each is of bounded size, and a finished job is a few words.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    ops::Deref,
+    rc::Rc,
+};
+
+use jiff::Timestamp;
+use kube::api::ObjectMeta;
+use lattice_common::{
+    api::{
+        Admission, JobPhase, LatticeJob, LatticeJobSpec, LatticeJobStatus, LatticeService,
+        LatticeServiceSpec, Scheduler, names,
+    },
+    text::shortened,
+};
+use serde::Serialize;
+use serde_json::Result;
+
+use super::{Key, Raw, Store};
+use crate::{admission::Shape, kueue, lifecycle};
+
+/// Twice what Linux lets one argument hold.
+pub(crate) const MOST_SPEC_BYTES: usize = 256 << 10;
+
+/// A tenant's resource, with only the labels and annotations that we read.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Cached<K> {
+    resource: K,
+    pub(crate) version: u64,
+    /// The version at which we first saw it. Creation times are only whole seconds.
+    pub(crate) arrival: u64,
+    /// The size of a spec that is past the limit, and so was not kept.
+    pub(crate) oversize: Option<usize>,
+}
+
+impl<K> Deref for Cached<K> {
+    type Target = K;
+
+    fn deref(&self) -> &K {
+        &self.resource
+    }
+}
+
+fn trim(metadata: &mut ObjectMeta) {
+    const READ: [&str; 3] =
+        [names::QUEUE_ANNOTATION, names::CHECKPOINT_ANNOTATION, kueue::QUEUE_LABEL];
+    for map in [&mut metadata.annotations, &mut metadata.labels] {
+        let entries =
+            map.take().into_iter().flatten().filter(|(key, _)| READ.contains(&key.as_str()));
+        let kept: BTreeMap<_, _> =
+            entries.map(|(key, value)| (key, shortened(&value, 300))).collect();
+        *map = (!kept.is_empty()).then_some(kept);
+    }
+    metadata.finalizers = None;
+    metadata.owner_references = None;
+}
+
+fn oversize(raw: &Raw<'_>, spec: &impl Serialize) -> Result<Option<usize>> {
+    if raw.text.len() <= MOST_SPEC_BYTES {
+        return Ok(None);
+    }
+    Ok(Some(serde_json::to_vec(spec)?.len()).filter(|bytes| *bytes > MOST_SPEC_BYTES))
+}
+
+pub(super) fn service(raw: &Raw<'_>) -> Result<Option<Cached<LatticeService>>> {
+    let mut service: LatticeService = raw.decode()?;
+    trim(&mut service.metadata);
+    let has_started = service.status.as_ref().is_some_and(|status| status.backends.is_some());
+    let oversize = oversize(raw, &service.spec)?.filter(|_| !has_started);
+    if oversize.is_some() {
+        service.spec = LatticeServiceSpec::default();
+    }
+    Ok(Some(Cached { resource: service, version: raw.version, arrival: 0, oversize }))
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum CachedJob {
+    Unfinished(Rc<Cached<LatticeJob>>),
+    Finished(FinishedJob),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct FinishedJob {
+    pub(crate) uid: Box<str>,
+    pub(crate) phase: JobPhase,
+    pub(crate) has_timed_out: bool,
+    pub(crate) used_volcano: bool,
+    pub(crate) at: Timestamp,
+}
+
+fn uses_volcano(status: &LatticeJobStatus) -> bool {
+    status.backends.as_ref().is_some_and(|backends| backends.scheduler == Scheduler::Volcano)
+}
+
+impl CachedJob {
+    pub(super) fn of(raw: &Raw<'_>) -> Result<Option<Self>> {
+        let mut job: LatticeJob = raw.decode()?;
+        if let Some(status) = job.status.as_ref().filter(|status| status.phase.is_finished()) {
+            return Ok(Some(Self::Finished(FinishedJob {
+                phase: status.phase,
+                has_timed_out: status.reason == lifecycle::TIMED_OUT,
+                used_volcano: uses_volcano(status),
+                at: status.completion_time.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
+                uid: job.metadata.uid.unwrap_or_default().into(),
+            })));
+        }
+        trim(&mut job.metadata);
+        let has_started = job.status.as_ref().is_some_and(|status| status.attempts > 0);
+        let oversize = oversize(raw, &job.spec)?.filter(|_| !has_started);
+        if oversize.is_some() {
+            job.spec = LatticeJobSpec::default();
+        }
+        let cached = Cached { resource: job, version: raw.version, arrival: raw.version, oversize };
+        Ok(Some(Self::Unfinished(Rc::new(cached))))
+    }
+
+    pub(super) fn merge(old: &Self, new: &mut Self) -> bool {
+        if let (Self::Unfinished(old), Self::Unfinished(new)) = (old, new)
+            && old.metadata.uid == new.metadata.uid
+        {
+            Rc::make_mut(new).arrival = old.arrival;
+        }
+        true
+    }
+
+    fn phase(&self) -> JobPhase {
+        match self {
+            Self::Unfinished(job) => job.phase(),
+            Self::Finished(job) => job.phase,
+        }
+    }
+}
+
+/// An unfinished job, with what passes have worked out about it.
+pub(crate) struct JobInfo {
+    pub(crate) key: Key,
+    pub(crate) job: Rc<Cached<LatticeJob>>,
+    /// It has dependencies or project storage.
+    pub(crate) is_linked: bool,
+    /// A digest of what `shape` and `refusal` were worked out from.
+    pub(crate) checked: Option<u64>,
+    /// A CPU job has none. It outlasts a refusal, since an admitted job still holds its room.
+    pub(crate) shape: Option<Rc<Shape>>,
+    pub(crate) refusal: Option<String>,
+    /// The version of a policy, and the job's queue in it.
+    pub(crate) queue: Option<(u64, std::result::Result<usize, String>)>,
+    /// An admission or a preemption that is being written. It lapses when the stored job changes.
+    pub(crate) assumed: Option<Box<LatticeJobStatus>>,
+    /// Admissions whose writes got no answer, and whose GPUs may have gone to others since.
+    pub(crate) abandoned: Vec<Admission>,
+}
+
+impl JobInfo {
+    pub(crate) fn uid(&self) -> &str {
+        self.job.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn namespace(&self) -> &str {
+        self.job.metadata.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.job.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn is_deleting(&self) -> bool {
+        self.job.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Whether it started under Volcano.
+    pub(crate) fn uses_volcano(&self) -> bool {
+        self.job.status.as_ref().is_some_and(uses_volcano)
+    }
+
+    /// As it is stored, or about to be.
+    pub(crate) fn assumed_status(&self) -> Option<&LatticeJobStatus> {
+        self.assumed.as_deref().or(self.job.status.as_ref())
+    }
+
+    pub(crate) fn is_waiting(&self) -> bool {
+        !self.is_deleting() && self.assumed_status().is_none_or(|status| status.admission.is_none())
+    }
+
+    /// Whether its stored admission is one that was given up on.
+    pub(crate) fn was_admitted_late(&self) -> bool {
+        self.job.admission().is_some_and(|admission| self.abandoned.contains(admission))
+    }
+
+    fn new(key: Key, job: Rc<Cached<LatticeJob>>, earlier: Option<Self>) -> Self {
+        let is_linked = !job.spec.resources.is_empty() || !job.spec.attachments.is_empty();
+        let mut info = Self {
+            key,
+            job,
+            is_linked,
+            checked: None,
+            shape: None,
+            refusal: None,
+            queue: None,
+            assumed: None,
+            abandoned: Vec::new(),
+        };
+        let Some(earlier) = earlier.filter(|earlier| earlier.uid() == info.uid()) else {
+            return info;
+        };
+        let basis = |job: &LatticeJob| {
+            let status = job.status.as_ref();
+            let avoided = status.map(|status| status.avoided_nodes.clone()).unwrap_or_default();
+            (job.metadata.generation, status.map_or(0, |status| status.attempts), avoided)
+        };
+        info.checked = earlier.checked.filter(|_| basis(&earlier.job) == basis(&info.job));
+        info.shape = earlier.shape;
+        info.refusal = earlier.refusal;
+        // Each write names the version that it replaces, so of the abandoned only this one can have landed.
+        let assumed = earlier.assumed.and_then(|status| status.admission);
+        let stored = info.job.admission().filter(|stored| Some(*stored) != assumed.as_ref());
+        info.abandoned =
+            earlier.abandoned.into_iter().filter(|found| Some(found) == stored).collect();
+        info
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct JobIndex {
+    pub(crate) unfinished: BTreeMap<Key, JobInfo>,
+    /// Finished, but perhaps with pods to stop or with quota to give back.
+    pub(crate) finishing: BTreeMap<Key, FinishedJob>,
+    pub(crate) counts: BTreeMap<JobPhase, usize>,
+}
+
+impl JobIndex {
+    pub(super) fn refresh(&mut self, store: &Store<CachedJob>) {
+        for (key, before, after) in store.take_changes() {
+            let earlier = self.unfinished.remove(&key);
+            self.finishing.remove(&key);
+            if let Some(before) = before {
+                *self.counts.entry(before.phase()).or_default() -= 1;
+            }
+            let Some(after) = after else { continue };
+            *self.counts.entry(after.phase()).or_default() += 1;
+            match &*after {
+                CachedJob::Unfinished(job) => {
+                    self.unfinished.insert(key.clone(), JobInfo::new(key, job.clone(), earlier));
+                }
+                CachedJob::Finished(job) => {
+                    self.finishing.insert(key, job.clone());
+                }
+            }
+        }
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &JobInfo> {
+        self.unfinished.values()
+    }
+
+    pub(crate) fn linked(&self) -> impl Iterator<Item = &LatticeJob> {
+        self.iter().filter(|info| info.is_linked).map(|info| &**info.job)
+    }
+
+    /// The claims of the jobs that victims' GPUs are held for.
+    pub(crate) fn nominations(&self) -> HashSet<&str> {
+        let statuses =
+            self.iter().filter_map(JobInfo::assumed_status).filter(|status| status.attempts > 0);
+        let endings = statuses.flat_map(|status| {
+            let current = status.admission.as_ref().and_then(|admission| admission.ending.as_ref());
+            status.last_ending.iter().chain(current)
+        });
+        endings.filter_map(|ending| ending.held_for.as_deref()).collect()
+    }
+}

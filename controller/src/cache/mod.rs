@@ -1,0 +1,214 @@
+//! The cluster, as watched into memory. It never changes during a pass.
+//!
+//! Each `kind` has a `watch` that feeds a `store`, through a `transform` that keeps what decisions
+//! need. The `index` follows the stores' changes, so that a pass visits no finished work.
+
+mod child;
+mod index;
+mod job;
+mod kind;
+mod raw;
+mod store;
+mod transform;
+mod watch;
+
+use std::rc::Rc;
+
+pub(crate) use child::{COMPILED_ANNOTATION, Child, digest};
+pub(crate) use index::Index;
+pub(crate) use job::{Cached, CachedJob, FinishedJob, JobIndex, JobInfo, MOST_SPEC_BYTES};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Secret};
+pub(crate) use kind::Kind;
+use kind::{Need, Source, watch};
+use lattice_common::api::{
+    API_VERSION, DriftWatch, LatticeCluster, LatticeService, NodeRecipe, NodeReport,
+    ProjectStorage, SharingMode, StorageAttachment, names,
+};
+pub(crate) use raw::Raw;
+use serde_json::Value;
+pub(crate) use store::{Event, Health, Key, Store, Watched, key, split_key};
+pub(crate) use transform::Warning;
+use transform::{nothing, whole};
+pub(crate) use watch::Watches;
+
+use crate::{
+    config::{AdmissionMode, Options},
+    fleet::{
+        Heartbeat, PodInfo,
+        devices::{DraClaim, DraDevice},
+    },
+    kueue::Flavor,
+    storage::{Claim, PersistentVolume},
+};
+
+/// Declares the [`Cache`], so that watching another kind is one more line below.
+macro_rules! cache {
+    (
+        stores { $($name:ident: $value:ty = $source:expr, $transform:expr $(, $option:ident $arguments:tt)*;)* }
+        children { $($child:ident = $child_source:expr, $child_transform:expr;)* }
+    ) => {
+        pub(crate) struct Cache {
+            $(pub(crate) $name: Rc<Store<$value>>,)*
+            $(#[allow(dead_code, reason = "most are reached through `children`")] pub(crate) $child: Rc<Store<Child>>,)*
+            /// The kinds that workloads compile to.
+            pub(crate) children: Vec<Rc<Store<Child>>>,
+            sources: Vec<(Rc<Source>, Rc<dyn Watched>)>,
+        }
+
+        impl Default for Cache {
+            fn default() -> Self {
+                let mut sources: Vec<(Rc<Source>, Rc<dyn Watched>)> = Vec::new();
+                $(
+                    let source = $source;
+                    let $name: Rc<Store<$value>> = Rc::new(Store::new(&source, $transform)$(.$option $arguments)*);
+                    sources.push((Rc::new(source), $name.clone()));
+                )*
+                $(
+                    let source = $child_source.made_by_us();
+                    let store = Store::new(&source, $child_transform);
+                    let $child = Rc::new(store.merging(Child::merge).tracking_changes());
+                    sources.push((Rc::new(source), $child.clone()));
+                )*
+                Self { children: vec![$($child.clone()),*], sources, $($name,)* $($child,)* }
+            }
+        }
+    };
+}
+
+const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
+const DRA: &str = "resource.k8s.io/v1";
+const ISTIO: &str = "security.istio.io/v1";
+
+cache! {
+    stores {
+        nodes: Node = watch("v1", "Node", "nodes"), transform::node;
+        reports: NodeReport = watch(API_VERSION, "NodeReport", "nodereports"), transform::report;
+        // A renewal is news only if it was late.
+        leases: Heartbeat = watch("coordination.k8s.io/v1", "Lease", "leases")
+            .in_own_namespace().labels(names::AGENT_LEASE_LABEL),
+            transform::lease, merging(|old, new| old.is_overdue(new.renewed));
+        recipes: NodeRecipe = watch(API_VERSION, "NodeRecipe", "noderecipes"), whole;
+        drift_watches: DriftWatch = watch(API_VERSION, "DriftWatch", "driftwatches"), whole;
+        clusters: LatticeCluster = watch(API_VERSION, "LatticeCluster", "latticeclusters"), whole;
+        jobs: CachedJob = watch(API_VERSION, "LatticeJob", "latticejobs").in_small_pages(),
+            CachedJob::of, merging(CachedJob::merge), tracking_changes();
+        services: Cached<LatticeService> = watch(API_VERSION, "LatticeService", "latticeservices")
+            .in_small_pages(), job::service;
+        config_maps: ConfigMap = watch("v1", "ConfigMap", "configmaps").in_own_namespace(), whole;
+        secrets: Secret = watch("v1", "Secret", "secrets")
+            .in_own_namespace().fields("type=Opaque").when(has_model_cache), whole;
+        pods: PodInfo = watch("v1", "Pod", "pods"), transform::pod,
+            merging(PodInfo::merge), keeping_tombstones(|pod| pod.attempt.is_some()), tracking_changes();
+        claims: Claim = watch("v1", "PersistentVolumeClaim", "persistentvolumeclaims"), transform::claim;
+        volumes: PersistentVolume = watch("v1", "PersistentVolume", "persistentvolumes"), transform::volume;
+        storages: ProjectStorage = watch(API_VERSION, "ProjectStorage", "projectstorages")
+            .in_small_pages(), transform::of_tenant;
+        attachments: StorageAttachment = watch(API_VERSION, "StorageAttachment", "storageattachments")
+            .in_small_pages(), transform::of_tenant;
+        csi_drivers: () = watch("storage.k8s.io/v1", "CSIDriver", "csidrivers"), nothing;
+        warnings: Warning = watch("v1", "Event", "events").fields("type=Warning").when(always),
+            transform::warning;
+        crds: transform::Definition = watch("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
+            .metadata_only(), transform::definition;
+        api_services: () = watch("apiregistration.k8s.io/v1", "APIService", "apiservices")
+            .metadata_only().when(always), nothing;
+        ztunnels: bool = watch("apps/v1", "DaemonSet", "daemonsets"), transform::is_ztunnel;
+        dra_devices: Vec<DraDevice> = watch(DRA, "ResourceSlice", "resourceslices").when(uses_dra),
+            transform::dra_devices;
+        dra_claims: DraClaim = watch(DRA, "ResourceClaim", "resourceclaims").when(uses_dra),
+            transform::dra_claim;
+        default_queues: () = watch(KUEUE, "LocalQueue", "localqueues")
+            .fields("metadata.name=default").add_on(uses_kueue), nothing;
+        flavors: Flavor = watch(KUEUE, "ResourceFlavor", "resourceflavors").add_on(uses_kueue),
+            transform::flavor;
+    }
+    children {
+        batch_jobs = watch("batch/v1", "Job", "jobs"), Child::of_job;
+        volcano_jobs = watch("batch.volcano.sh/v1alpha1", "Job", "jobs").add_on(always), Child::of_job;
+        deployments = watch("apps/v1", "Deployment", "deployments"), Child::of_deployment;
+        autoscalers = watch("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers"),
+            Child::of_autoscaler;
+        workloads = watch(KUEUE, "Workload", "workloads").add_on(uses_kueue), Child::of_workload;
+        kubernetes_services = watch("v1", "Service", "services"), Child::of;
+        accounts = watch("v1", "ServiceAccount", "serviceaccounts"), Child::of;
+        network_policies = watch("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies"), Child::of;
+        cilium_policies = watch("cilium.io/v2", "CiliumNetworkPolicy", "ciliumnetworkpolicies")
+            .add_on(always), Child::of;
+        authentications = watch(ISTIO, "PeerAuthentication", "peerauthentications").add_on(always), Child::of;
+        authorizations = watch(ISTIO, "AuthorizationPolicy", "authorizationpolicies").add_on(always), Child::of;
+        pod_monitors = watch("monitoring.coreos.com/v1", "PodMonitor", "podmonitors").add_on(always), Child::of;
+        claim_templates = watch(DRA, "ResourceClaimTemplate", "resourceclaimtemplates").when(uses_dra), Child::of;
+    }
+}
+
+fn always(_: &Cache, _: &Options) -> bool {
+    true
+}
+
+fn uses_kueue(_: &Cache, options: &Options) -> bool {
+    options.admission == AdmissionMode::Kueue
+}
+
+fn uses_dra(cache: &Cache, _: &Options) -> bool {
+    cache.clusters.all().iter().any(|cluster| cluster.spec.gpu.sharing.mode == SharingMode::Dra)
+}
+
+fn has_model_cache(cache: &Cache, _: &Options) -> bool {
+    cache.clusters.all().iter().any(|cluster| cluster.spec.gpu.model_cache.is_some())
+}
+
+impl Cache {
+    pub(crate) fn cluster_in_force(&self) -> Option<Rc<LatticeCluster>> {
+        LatticeCluster::in_force(self.clusters.all())
+    }
+
+    pub(crate) fn has_crd(&self, kind: Kind) -> bool {
+        self.crds.get("", &kind.crd_name()).is_some()
+    }
+
+    pub(crate) fn stores(&self) -> impl Iterator<Item = &dyn Watched> {
+        self.sources.iter().map(|(_, store)| &**store)
+    }
+
+    pub(crate) fn store(&self, kind: Kind) -> Option<&dyn Watched> {
+        self.stores().find(|store| store.kind() == kind)
+    }
+
+    /// The store of a compiled object's kind.
+    pub(crate) fn child_store(&self, object: &Value) -> Option<&Store<Child>> {
+        let (name, api_version) = (object["kind"].as_str()?, object["apiVersion"].as_str()?);
+        let is_it = |store: &&Rc<Store<Child>>| {
+            store.kind.name == name && store.kind.api_version == api_version
+        };
+        self.children.iter().find(is_it).map(|store| &**store)
+    }
+
+    /// Whether an object that the store lacks is known not to exist.
+    pub(crate) fn knows<T>(&self, store: &Store<T>) -> bool {
+        store.is_fresh() || !self.has_crd(store.kind)
+    }
+
+    /// Whether everything that decisions about workloads rest on is current.
+    pub(crate) fn is_fresh(&self) -> bool {
+        let mut required =
+            self.sources.iter().filter(|(source, _)| matches!(source.need, Need::Required));
+        required.all(|(_, store)| *store.health().borrow() == Health::Fresh)
+    }
+
+    /// What is not current, for `/readyz`.
+    pub(crate) fn awaited(&self) -> Option<String> {
+        self.sources.iter().find_map(|(source, store)| {
+            let kind = source.kind.name;
+            match (&*store.health().borrow(), source.need) {
+                (Health::NotListed(None), Need::Required) => Some(format!("the list of {kind}s")),
+                (Health::NotListed(Some(why)), Need::Required) => {
+                    Some(format!("the list of {kind}s: {why}"))
+                }
+                (Health::Stale(why), _) => {
+                    Some(format!("the watch of {kind}s, which is broken: {why}"))
+                }
+                _ => None,
+            }
+        })
+    }
+}

@@ -1,0 +1,87 @@
+//! Every node at one moment, each with the verdict that the controller goes by.
+
+use std::{collections::BTreeMap, rc::Rc};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use lattice_common::api::{NodeReport, RecipeVersion};
+
+use super::{Heartbeat, Member, Standing, spared_nodes};
+
+/// Those in force, by name.
+pub(crate) type Recipes = BTreeMap<String, RecipeVersion>;
+
+pub(crate) struct FleetNode {
+    pub(crate) node: Rc<Node>,
+    report: Option<Rc<NodeReport>>,
+    heartbeat: Option<Rc<Heartbeat>>,
+    pub(crate) standing: Standing,
+    /// It failed together with much of the fleet.
+    pub(crate) is_in_mass_failure: bool,
+}
+
+impl FleetNode {
+    pub(crate) fn new(
+        node: Rc<Node>,
+        report: Option<Rc<NodeReport>>,
+        heartbeat: Option<Rc<Heartbeat>>,
+        recipes: &Recipes,
+        now: Timestamp,
+    ) -> Self {
+        let status = report.as_ref().and_then(|report| report.status.as_ref());
+        let member = Member { node: &node, report: status, heartbeat: heartbeat.as_deref() };
+        Self {
+            standing: member.standing(recipes, now),
+            is_in_mass_failure: false,
+            node,
+            report,
+            heartbeat,
+        }
+    }
+
+    pub(crate) fn member(&self) -> Member<'_> {
+        let report = self.report.as_ref().and_then(|report| report.status.as_ref());
+        Member { node: &self.node, report, heartbeat: self.heartbeat.as_deref() }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.node.metadata.name.as_deref().unwrap_or_default()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Fleet {
+    /// By name.
+    pub(crate) nodes: Vec<FleetNode>,
+    pub(crate) recipes: Rc<Recipes>,
+    /// Grows when a Node, a report or a verdict changes.
+    pub(crate) version: u64,
+}
+
+impl Fleet {
+    pub(crate) fn new(mut nodes: Vec<FleetNode>, recipes: Rc<Recipes>, now: Timestamp) -> Self {
+        let members: Vec<_> = nodes.iter().map(FleetNode::member).collect();
+        let failed_together = spared_nodes(&members, now);
+        for node in &mut nodes {
+            node.is_in_mass_failure = failed_together.contains(node.name());
+        }
+        Self { nodes, recipes, version: 0 }
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&FleetNode> {
+        let index = self.nodes.binary_search_by(|node| node.name().cmp(name)).ok()?;
+        Some(&self.nodes[index])
+    }
+
+    pub(crate) fn gpu_nodes(&self) -> impl Iterator<Item = &FleetNode> {
+        self.nodes.iter().filter(|node| node.member().belongs())
+    }
+
+    /// For two fleets of the same Nodes.
+    pub(crate) fn has_verdicts_of(&self, other: &Self) -> bool {
+        let mut pairs = self.nodes.iter().zip(&other.nodes);
+        pairs.all(|(one, other)| {
+            one.standing == other.standing && one.is_in_mass_failure == other.is_in_mass_failure
+        })
+    }
+}

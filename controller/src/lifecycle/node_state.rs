@@ -1,0 +1,54 @@
+//! What a node means for a pod of an attempt, and so whether a GPU's fault ends the gang.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use lattice_common::{api::LatticeJob, duration::between, verdict::Check};
+
+use super::NodeState;
+use crate::fleet::{Fleet, Trust, pods::PodFacts};
+
+/// Time for other nodes' reports to show that a fault is fleet-wide, before jobs are stopped for it.
+const FAULT_SETTLING: Duration = Duration::from_secs(5);
+
+/// Where the kubelet keeps no record of who holds a GPU, every pod may.
+fn may_hold(pod: &PodFacts, fault: &Check) -> bool {
+    match fault.gpu.as_ref().and_then(|gpu| gpu.uuid.as_ref()) {
+        Some(uuid) if !pod.cards.is_empty() => pod.cards.iter().any(|card| card.uuid == *uuid),
+        _ => fault.held_by.as_ref().is_none_or(|holders| holders.contains(&pod.uid)),
+    }
+}
+
+pub(crate) fn node_state(
+    fleet: &Fleet,
+    job: &LatticeJob,
+    name: &str,
+    pod: Option<&PodFacts>,
+    now: Timestamp,
+) -> NodeState {
+    let Some(node) = fleet.get(name) else { return NodeState::Lost };
+    let member = node.member();
+    // A mass failure ends no attempt, but must not strand one that is ending anyway.
+    let is_ending = job.admission().is_some_and(|admission| admission.ending.is_some());
+    if member.is_lost(now) && (is_ending || !node.is_in_mass_failure) {
+        return NodeState::Lost;
+    }
+    if member.not_ready_since().is_some() || node.standing.trust == Trust::EarlierBoot {
+        return NodeState::Down;
+    }
+    let gpu_pod = pod.filter(|_| job.spec.gpu.is_some());
+    let fault = gpu_pod
+        .and_then(|pod| member.fatal_faults(&node.standing).find(|fault| may_hold(pod, fault)));
+    if let Some(fault) = fault {
+        let since = member.report.and_then(|report| report.fault_since.as_ref());
+        let has_settled = fleet.nodes.len() < 5
+            || since.is_none_or(|since| between(since.0, now) >= FAULT_SETTLING);
+        return NodeState::Faulted {
+            why: fault.explanation(),
+            confirmed: has_settled && !node.is_in_mass_failure,
+        };
+    }
+    // An agent that is about to judge an edited recipe has not said no.
+    let is_judging = node.standing.trust == Trust::AwaitingRecipe;
+    member.unfit(&node.standing).filter(|_| !is_judging).map_or(NodeState::Fine, NodeState::Unfit)
+}

@@ -1,0 +1,123 @@
+//! A service's status, from what is seen of its objects.
+
+use jiff::Timestamp;
+use lattice_common::{
+    api::{LatticeService, LatticeServiceStatus, ServicePhase, set_condition},
+    text::{listed, shortened},
+};
+use serde_json::Value;
+
+use super::BLOCKED;
+use crate::compile::{Platform, service};
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct DeploymentState {
+    replicas: u32,
+    ready_replicas: u32,
+    /// Why its pods are not created.
+    refusal: Option<String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct AutoscalerState {
+    /// Why it gets no metric.
+    problem: Option<String>,
+}
+
+fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
+    object["status"]["conditions"].as_array()?.iter().find(|found| found["type"] == kind)
+}
+
+fn message(condition: &Value) -> String {
+    shortened(condition["message"].as_str().unwrap_or_default(), 500)
+}
+
+impl From<&Value> for DeploymentState {
+    fn from(deployment: &Value) -> Self {
+        let count =
+            |value: &Value| value.as_u64().and_then(|count| count.try_into().ok()).unwrap_or(0);
+        Self {
+            replicas: count(&deployment["spec"]["replicas"]),
+            ready_replicas: count(&deployment["status"]["readyReplicas"]),
+            refusal: condition(deployment, "ReplicaFailure").map(message),
+        }
+    }
+}
+
+impl From<&Value> for AutoscalerState {
+    fn from(autoscaler: &Value) -> Self {
+        let inactive =
+            condition(autoscaler, "ScalingActive").filter(|found| found["status"] == "False");
+        let problem = inactive.map(|found| match found["reason"].as_str() {
+            Some("FailedGetPodsMetric") => format!(
+                "{}; Prometheus must be among its callers, in allowFrom or the LatticeCluster's network.allowFrom",
+                message(found)
+            ),
+            _ => message(found),
+        });
+        Self { problem }
+    }
+}
+
+pub(crate) struct Observed<'a> {
+    /// Whether its objects are as compiled, or why not.
+    pub(crate) applied: Result<(), &'a str>,
+    pub(crate) deployment: Option<&'a DeploymentState>,
+    pub(crate) autoscaler: Option<&'a AutoscalerState>,
+    /// Why one of its pods does not start.
+    pub(crate) trouble: Option<&'a str>,
+    /// What is wrong with a replica that runs, or lately ran.
+    pub(crate) alarm: Option<&'a str>,
+    pub(crate) closed_dependencies: &'a [String],
+}
+
+/// `platform` is the service's own.
+pub(crate) fn status(
+    service: &LatticeService,
+    platform: &Platform,
+    seen: &Observed<'_>,
+    now: Timestamp,
+) -> LatticeServiceStatus {
+    let mut status = service.status.clone().unwrap_or_default();
+    status.replicas = seen.deployment.map_or(0, |found| found.replicas);
+    status.ready_replicas = seen.deployment.map_or(0, |found| found.ready_replicas);
+    status.phase =
+        if status.ready_replicas > 0 { ServicePhase::Running } else { ServicePhase::Pending };
+    status.observed_generation = service.metadata.generation;
+    if seen.applied.is_ok() {
+        status.template_version = Some(service::template_version(service));
+        status.models_taken_for = Some(service::pod_digest(service));
+        status.address = service::address(service);
+        status.backends = Some(platform.backends.clone());
+    }
+    status.message = shortened(&describe(&status, seen), 1500);
+    let enough = status.replicas.min(service.spec.replicas.min).max(1);
+    let (is_ready, reason) = match seen.applied {
+        Err(_) => (false, BLOCKED),
+        Ok(()) if status.ready_replicas >= enough => (true, "Ready"),
+        Ok(()) => (false, "Starting"),
+    };
+    set_condition(&mut status.conditions, "Ready", is_ready, reason, &status.message, now);
+    status
+}
+
+fn describe(status: &LatticeServiceStatus, seen: &Observed<'_>) -> String {
+    if let Some(why) = seen.applied.err().or(seen.alarm) {
+        return why.to_owned();
+    }
+    let refusal = seen.deployment.and_then(|found| found.refusal.as_deref());
+    if let Some(why) = refusal.or(seen.trouble) {
+        return format!("a replica cannot start: {why}");
+    }
+    if !seen.closed_dependencies.is_empty() {
+        return format!("a dependency is closed: {}", listed(seen.closed_dependencies, 3));
+    }
+    let ready = format!("{} of {} replicas ready", status.ready_replicas, status.replicas);
+    match seen.autoscaler.and_then(|found| found.problem.as_ref()) {
+        Some(why) if status.ready_replicas > 0 => format!("{ready}; it cannot scale: {why}"),
+        _ if status.address.is_none() => {
+            format!("{ready}; it declares no port, so it has no Service and no probe")
+        }
+        _ => ready,
+    }
+}

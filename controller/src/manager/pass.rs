@@ -1,0 +1,132 @@
+//! One pass: each reconciler in turn reads memory and says what to write. Nothing in it waits.
+//!
+//! Reconcilers do not know each other. What one works out for another is handed over here.
+
+use std::rc::Rc;
+
+use jiff::Timestamp;
+use kube::Client;
+
+use crate::{
+    cache::{Cache, Index, JobIndex},
+    config::{AdmissionMode, Options},
+    fleet::Fleet,
+    lifecycle::mesh::Breaches,
+    metrics::Metrics,
+    reconcile::{
+        Context,
+        cluster::ClusterReconciler,
+        drift::DriftReconciler,
+        job::{self, JobReconciler},
+        kueue,
+        model::ModelReconciler,
+        node::NodeReconciler,
+        recipe::RecipeReconciler,
+        scheduler::SchedulerReconciler,
+        service::ServiceReconciler,
+        storage::StorageReconciler,
+    },
+    writer::{Batch, Intent},
+};
+
+pub(super) struct Reconcilers {
+    of_cache: CacheReconcilers,
+    drift: DriftReconciler,
+}
+
+/// Those that need no client.
+#[derive(Default)]
+pub(crate) struct CacheReconcilers {
+    index: Index,
+    jobs: JobIndex,
+    recipes: RecipeReconciler,
+    nodes: NodeReconciler,
+    of_workloads: WorkloadReconcilers,
+}
+
+#[derive(Default)]
+struct WorkloadReconcilers {
+    models: ModelReconciler,
+    storage: StorageReconciler,
+    cluster: ClusterReconciler,
+    breaches: Breaches,
+    jobs: JobReconciler,
+    scheduler: SchedulerReconciler,
+    services: ServiceReconciler,
+}
+
+impl Reconcilers {
+    pub(super) fn new(client: Client) -> Self {
+        Self { of_cache: CacheReconcilers::default(), drift: DriftReconciler::new(client) }
+    }
+
+    pub(super) fn pass(
+        &mut self,
+        cache: &Cache,
+        options: &Options,
+        metrics: &Metrics,
+        writes: Batch<'_>,
+        now: Timestamp,
+    ) -> Vec<Intent> {
+        self.of_cache.pass(cache, options, metrics, writes, now, |context, fleet| {
+            self.drift.reconcile(context, fleet);
+        })
+    }
+}
+
+impl CacheReconcilers {
+    /// `last` runs only if workloads were decided on.
+    pub(crate) fn pass(
+        &mut self,
+        cache: &Cache,
+        options: &Options,
+        metrics: &Metrics,
+        writes: Batch<'_>,
+        now: Timestamp,
+        last: impl FnOnce(&Context<'_>, &Fleet),
+    ) -> Vec<Intent> {
+        self.index.refresh(cache, &mut self.jobs, now);
+        let context = Context { options, cache, index: &self.index, metrics, writes, now };
+        // A node loses its label even while workloads must wait for some other watch.
+        let knows_nodes = cache.nodes.is_fresh()
+            && cache.reports.is_fresh()
+            && cache.leases.is_fresh()
+            && cache.recipes.is_fresh();
+        if knows_nodes {
+            let recipes = self.recipes.reconcile(&context);
+            let fleet: Rc<Fleet> = self.nodes.reconcile(&context, &recipes);
+            if cache.is_fresh() {
+                self.of_workloads.pass(&context, &fleet, &mut self.jobs);
+                last(&context, &fleet);
+            }
+        }
+        context.writes.into_intents()
+    }
+}
+
+impl WorkloadReconcilers {
+    fn pass(&mut self, context: &Context<'_>, fleet: &Fleet, jobs: &mut JobIndex) {
+        let models = self.models.reconcile(context, fleet, jobs);
+        let attachments = self.storage.reconcile(context, fleet, jobs);
+        let compiler = self.cluster.reconcile(context, jobs, models, attachments);
+        self.breaches.find(&context.index.pods, context.now);
+
+        let policy = self.scheduler.policy(context);
+        self.jobs.prepare(context, compiler, &policy, jobs);
+        self.jobs.reconcile(context, fleet, compiler, &self.breaches, &policy, jobs);
+        let candidates = job::candidates(context, compiler, jobs);
+        let assumed = match context.options.admission {
+            AdmissionMode::Native => {
+                self.scheduler.reconcile(context, fleet, compiler, jobs, &candidates)
+            }
+            AdmissionMode::Kueue => kueue::reconcile(context, compiler, jobs, &candidates),
+            AdmissionMode::Off => Vec::new(),
+        };
+        for (key, status) in assumed {
+            if let Some(info) = jobs.unfinished.get_mut(&key) {
+                info.assumed = Some(Box::new(status));
+            }
+        }
+        self.services.reconcile(context, compiler, &self.breaches);
+    }
+}

@@ -1,0 +1,20 @@
+//! The model cache across the fleet: the `list` of versions that agents keep, the `slots` in which
+//! they download, and their `progress`.
+
+pub(crate) mod list;
+pub(crate) mod progress;
+pub(crate) mod slots;
+
+use std::collections::BTreeMap;
+
+use lattice_common::api::FleetModel;
+
+/// What workloads are compiled with, and what the LatticeCluster's status says.
+#[derive(Default)]
+pub(crate) struct ModelVersions {
+    /// By a model's name.
+    pub(crate) current: BTreeMap<String, String>,
+    /// Listed models that have no version, and why.
+    pub(crate) unpinned: BTreeMap<String, String>,
+    pub(crate) progress: Vec<FleetModel>,
+}

@@ -1,0 +1,54 @@
+//! What a finished job leaves behind: workers that still run, and quota that Kueue still counts.
+
+use crate::{
+    cache::{FinishedJob, Key, split_key},
+    config::AdmissionMode,
+    fleet::pods::PodFacts,
+    lifecycle,
+    reconcile::{Context, candidate::job_store, children},
+    writer::{Change, Object, Priority},
+};
+
+/// Returns whether a later pass must look at the job again.
+pub(super) fn tidy(context: &Context<'_>, key: &Key, job: &FinishedJob) -> bool {
+    let has_workers = stop_workers(context, key, job);
+    has_workers || may_hold_quota(context, job)
+}
+
+fn stop_workers(context: &Context<'_>, key: &Key, job: &FinishedJob) -> bool {
+    let store = job_store(context, job.used_volcano);
+    let Some(child) = context.index.children.one(&job.uid, store.kind) else {
+        return !context.cache.knows(store);
+    };
+    let (namespace, name) = split_key(key);
+    let pods = context.index.pods.of_attempt(namespace, name, Some(&child.uid));
+    if !child.is_deleting && lifecycle::must_stop(job.has_timed_out, job.at, &pods, context.now) {
+        let notice = "deleted its Job, to stop the workers of a job that has ended";
+        let write = children::of_job(key).write("stop", Priority::Work);
+        context
+            .writes
+            .submit(write, || Change::of([children::delete(store.kind, child)]).noting(notice));
+    }
+    job.has_timed_out || pods.iter().any(|pod| !pod.has_ended())
+}
+
+fn may_hold_quota(context: &Context<'_>, job: &FinishedJob) -> bool {
+    let store = &context.cache.workloads;
+    if context.options.admission != AdmissionMode::Kueue {
+        return false;
+    }
+    match context.index.children.one(&job.uid, store.kind).and_then(|child| child.workload()) {
+        Some(workload) => !workload.is_finished(),
+        None => !context.cache.knows(store),
+    }
+}
+
+/// For a pod whose kubelet will never confirm that it has stopped.
+pub(super) fn abandon(context: &Context<'_>, pod: &PodFacts) {
+    let object = Object::new(context.cache.pods.kind, &pod.namespace, &pod.name);
+    let node = pod.node.as_deref().unwrap_or_default();
+    context.writes.submit(object.target().write("abandon", Priority::Work), || {
+        Change::of([object.delete_by_force(&pod.uid)])
+            .noting(format!("deleted by force, since node {node} does not stop it"))
+    });
+}

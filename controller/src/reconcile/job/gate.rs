@@ -1,0 +1,96 @@
+//! Which waiting jobs are offered for admission. The others are held, and told why.
+
+use std::collections::BTreeMap;
+
+use super::launch;
+use crate::{
+    cache::{JobIndex, JobInfo},
+    config::AdmissionMode,
+    kueue, lifecycle,
+    reconcile::{Context, candidate::Candidate, children, compiler::Compiler, job_status},
+    writer::{Change, Priority},
+};
+
+/// Jobs that need no admission are started.
+pub(crate) fn candidates<'a>(
+    context: &Context<'_>,
+    compiler: &Compiler,
+    jobs: &'a JobIndex,
+) -> Vec<Candidate<'a>> {
+    let cache = context.cache;
+    let knows_volcano = cache.knows(&cache.volcano_jobs);
+    let mut candidates = Vec::new();
+    for info in jobs.iter().filter(|info| info.is_waiting()) {
+        if stop_unadmitted_job(context, info) {
+            continue;
+        }
+        if let Some((reason, why)) = obstacle(context, compiler, info) {
+            job_status::update(context, info, Priority::Report, |status| {
+                lifecycle::hold(status, reason, &why);
+            });
+            continue;
+        }
+        let ending = info.job.status.as_ref().and_then(|status| status.last_ending.as_ref());
+        let pause = ending.and_then(|ending| ending.not_before.as_ref());
+        if pause.is_some_and(|until| until.0 > context.now)
+            || (!knows_volcano && uses_volcano(compiler, info))
+        {
+            continue;
+        }
+        match info.shape.as_deref().filter(|_| context.options.admission != AdmissionMode::Off) {
+            Some(shape) => candidates.push(Candidate { info, shape }),
+            None => drop(job_status::admit(context, compiler, info, None, BTreeMap::new())),
+        }
+    }
+    candidates
+}
+
+fn uses_volcano(compiler: &Compiler, info: &JobInfo) -> bool {
+    let has_started = info.job.status.as_ref().is_some_and(|status| status.backends.is_some());
+    if has_started { info.uses_volcano() } else { compiler.platform.uses_volcano() }
+}
+
+/// A Job whose creation got no answer can appear after its admission was given back. Returns whether there is one.
+fn stop_unadmitted_job(context: &Context<'_>, info: &JobInfo) -> bool {
+    if info.job.status.is_none() {
+        return false;
+    }
+    let mut owned = context.index.children.of(info.uid()).iter();
+    let Some((kind, child)) = owned.find(|(_, child)| child.job().is_some()) else { return false };
+    if !child.is_deleting {
+        let write = children::of_job(&info.key).write("stop", Priority::Work);
+        context.writes.submit(write, || {
+            Change::of([children::delete(*kind, child)])
+                .noting("deleted a Job that has no admission")
+        });
+    }
+    true
+}
+
+/// A reason, and its message.
+fn obstacle(
+    context: &Context<'_>,
+    compiler: &Compiler,
+    info: &JobInfo,
+) -> Option<(&'static str, String)> {
+    if let Some(why) = &info.refusal {
+        return Some(("Refused", why.clone()));
+    }
+    if uses_volcano(compiler, info) {
+        if let Some(pod) = context.index.pods.of_job(info.namespace(), info.name()).first() {
+            return Some(("EarlierPods", lifecycle::leftover(pod)));
+        }
+    } else if let Some(why) = missing_queue_label(context, info) {
+        return Some(("NeedsQueueLabel", why));
+    }
+    launch::still_blocked(context, compiler, info).map(|why| (lifecycle::BLOCKED, why))
+}
+
+fn missing_queue_label(context: &Context<'_>, info: &JobInfo) -> Option<String> {
+    let queues = &context.cache.default_queues;
+    if queues.is_empty() || info.job.spec.gpu.is_none() {
+        return None;
+    }
+    queues.get(info.namespace(), kueue::DEFAULT_QUEUE)?;
+    kueue::missing_label(&info.job)
+}

@@ -1,0 +1,56 @@
+//! LatticeJobs. Each is `prepared` once, and then waits, as a candidate for admission or held at
+//! the `gate`. `attempts` follows those that are admitted, `launch` creates and restores their
+//! objects, and `finished` tidies up.
+
+mod attempts;
+mod finished;
+mod gate;
+mod launch;
+mod prepared;
+
+pub(crate) use gate::candidates;
+use lattice_common::{api::JobPhase, metrics::sample};
+
+use super::{Context, candidate::QueuePolicy, compiler::Compiler};
+use crate::{cache::JobIndex, fleet::Fleet, lifecycle::mesh::Breaches};
+
+#[derive(Default)]
+pub(crate) struct JobReconciler {
+    shapes: prepared::Shapes,
+    attempts: attempts::Attempts,
+}
+
+impl JobReconciler {
+    pub(crate) fn prepare(
+        &mut self,
+        context: &Context<'_>,
+        compiler: &Compiler,
+        policy: &QueuePolicy,
+        jobs: &mut JobIndex,
+    ) {
+        for info in jobs.unfinished.values_mut() {
+            prepared::settle_assumption(context, info);
+            prepared::check(context, compiler, &mut self.shapes, info);
+            prepared::find_queue(policy, info);
+        }
+    }
+
+    pub(crate) fn reconcile(
+        &mut self,
+        context: &Context<'_>,
+        fleet: &Fleet,
+        compiler: &Compiler,
+        breaches: &Breaches,
+        policy: &QueuePolicy,
+        jobs: &mut JobIndex,
+    ) {
+        use JobPhase::{Failed, Pending, Preempted, Queued, Running, Succeeded};
+        self.attempts
+            .follow(&attempts::Surroundings { context, fleet, compiler, breaches, policy }, jobs);
+        jobs.finishing.retain(|key, job| finished::tidy(context, key, job));
+        for phase in [Pending, Queued, Running, Preempted, Succeeded, Failed] {
+            let count = jobs.counts.get(&phase).copied().unwrap_or(0);
+            context.metrics.jobs.with_label_values(&[phase.to_string()]).set(sample(count));
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! A job checked and reduced to its shape and queue, once for each change that bears on them.
+
+use std::{collections::HashMap, rc::Rc, time::Duration};
+
+use crate::{
+    admission::{Shape, Volume},
+    cache::{Cache, JobInfo, Watched, digest},
+    compile::{Platform, Workload, WorkloadKind, job, placement::only_node},
+    reconcile::{
+        Context,
+        candidate::QueuePolicy,
+        compiler::{Compiler, too_large},
+        context::STATUS,
+        job_status,
+    },
+};
+
+/// How long the watch has to show a write that got no answer.
+const DOUBT: Duration = Duration::from_secs(2);
+
+/// One copy of each shape, however many jobs have it.
+#[derive(Default)]
+pub(super) struct Shapes(HashMap<u64, Rc<Shape>>);
+
+impl Shapes {
+    fn share(&mut self, shape: Shape) -> Rc<Shape> {
+        if let Some(known) = self.0.get(&shape.key).filter(|known| ***known == shape) {
+            return known.clone();
+        }
+        if self.0.len() == self.0.capacity() {
+            self.0.retain(|_, known| Rc::strong_count(known) > 1);
+        }
+        self.0.entry(shape.key).insert_entry(Rc::new(shape)).get().clone()
+    }
+}
+
+/// Undoes what was assumed of a job, once its write has failed.
+pub(super) fn settle_assumption(context: &Context<'_>, info: &mut JobInfo) {
+    if info.assumed.is_none() {
+        return;
+    }
+    let (queue, target) = (context.writes.queue, job_status::target(info));
+    let outcome = queue.outcome(&target, STATUS);
+    let doubted = outcome.filter(|outcome| {
+        outcome.error.as_ref().is_some_and(crate::writer::WriteError::is_in_doubt)
+    });
+    let may_show_soon = doubted.is_some_and(|outcome| context.writes.now < outcome.at + DOUBT);
+    if queue.current(&target).is_some() || may_show_soon {
+        return;
+    }
+    let admission = info.assumed.take().and_then(|status| status.admission);
+    if doubted.is_some() && info.job.admission().is_none() {
+        info.abandoned.extend(admission);
+        info.abandoned.drain(..info.abandoned.len().saturating_sub(8));
+    }
+}
+
+pub(super) fn check(
+    context: &Context<'_>,
+    compiler: &Compiler,
+    shapes: &mut Shapes,
+    info: &mut JobInfo,
+) {
+    let (cache, job) = (context.cache, &info.job);
+    let mut basis = compiler.check_basis(WorkloadKind::Job, &job.metadata);
+    if job.spec.storage.is_some() || info.is_linked || basis != compiler.platform_version {
+        basis = digest(&(basis, cache.claims.version(), cache.volumes.version()));
+    }
+    if info.checked.replace(basis) == Some(basis) {
+        return;
+    }
+    match shape_of(cache, info, &compiler.platform.for_job(&info.job)) {
+        Ok(shape) => {
+            info.shape = shape.map(|shape| shapes.share(shape));
+            info.refusal = None;
+        }
+        Err(why) => info.refusal = Some(lattice_common::text::shortened(&why, 1500)),
+    }
+}
+
+pub(super) fn find_queue(policy: &QueuePolicy, info: &mut JobInfo) {
+    let is_known = info.queue.as_ref().is_some_and(|(version, _)| *version == policy.version);
+    if let (false, Ok(parsed)) = (is_known, &policy.parsed) {
+        info.queue = Some((policy.version, parsed.queue_of(&info.job)));
+    }
+}
+
+fn shape_of(cache: &Cache, info: &JobInfo, platform: &Platform) -> Result<Option<Shape>, String> {
+    let found = &**info.job;
+    if let Some(bytes) = info.job.oversize {
+        return Err(too_large(bytes));
+    }
+    let gpu = job::check(found, platform).map_err(|error| error.to_string())?;
+    let attached = platform.attached(&Workload::from(found)).unwrap_or_default();
+    let settled = attached.iter().filter_map(|attached| attached.only_node.as_deref());
+    let mut volumes: Vec<_> =
+        settled.map(|node| Volume { terms: vec![only_node(node)], one_node: true }).collect();
+    let of_storage = attached.into_iter().map(|attached| (attached.claim, false));
+    for (name, is_ours) in job::claim_names(found).chain(of_storage) {
+        match cache.claims.get(info.namespace(), &name) {
+            Some(claim) => {
+                let bound = claim.volume.as_ref().and_then(|volume| cache.volumes.get("", volume));
+                let terms = bound.map(|volume| volume.terms.clone()).unwrap_or_default();
+                volumes.push(Volume { terms, one_node: claim.one_node });
+            }
+            None if is_ours => {}
+            None => {
+                return Err(format!(
+                    "spec.storage: the PersistentVolumeClaim {name} does not exist; create it"
+                ));
+            }
+        }
+    }
+    Ok(gpu.map(|gpu| Shape::of(found, gpu, volumes, platform)))
+}

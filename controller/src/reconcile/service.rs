@@ -1,0 +1,209 @@
+//! LatticeServices: keeping their objects as compiled, and their status true.
+
+use std::{collections::HashMap, time::Duration};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use lattice_common::{api::LatticeService, duration::between};
+use serde_json::Value;
+
+use super::{
+    Context,
+    children::{self, Desired},
+    compiler::{Compiler, too_large},
+    context::event,
+};
+use crate::{
+    cache::{Cached, Child},
+    compile::{Workload, WorkloadKind, closed_dependencies, service},
+    lifecycle::{
+        self,
+        mesh::{self, Breaches},
+        service::Observed,
+    },
+    writer::{Change, Object, Priority},
+};
+
+const APPLY: &str = "apply";
+/// Long enough to cover the start of a stopped replica's successor.
+const ALARM_SHOWN: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
+pub(crate) struct ServiceReconciler {
+    /// By UID.
+    services: HashMap<String, Tracked>,
+}
+
+#[derive(Default)]
+struct Tracked {
+    desired: Option<Desired>,
+    /// Why it cannot be compiled.
+    refusal: Option<String>,
+    /// What was last wrong with a running replica, and when.
+    alarm: Option<(String, Timestamp)>,
+}
+
+impl ServiceReconciler {
+    pub(crate) fn reconcile(
+        &mut self,
+        context: &Context<'_>,
+        compiler: &Compiler,
+        breaches: &Breaches,
+    ) {
+        let mut earlier = std::mem::take(&mut self.services);
+        if context.cache.services.is_empty() {
+            return;
+        }
+        let waiting = context.index.pods.live().filter(|pod| pod.deleting.is_none());
+        let troubles: HashMap<_, _> = waiting
+            .filter_map(|pod| {
+                Some(((pod.namespace.as_str(), pod.service.as_deref()?), pod.trouble.as_deref()?))
+            })
+            .collect();
+        for service in context.cache.services.all() {
+            if service.metadata.deletion_timestamp.is_some() {
+                continue;
+            }
+            let uid = service.uid().unwrap_or_default();
+            let mut tracked = earlier.remove(&uid).unwrap_or_default();
+            tracked.keep_encrypted(context, compiler, breaches, &service);
+            if let Some(applied) = tracked.apply(context, compiler, &service, &uid) {
+                let (namespace, name) =
+                    (service.namespace().unwrap_or_default(), service.name_any());
+                let trouble = troubles.get(&(namespace.as_str(), name.as_str())).copied();
+                tracked.report(
+                    context,
+                    compiler,
+                    &service,
+                    applied.as_ref().map_err(String::as_str).copied(),
+                    trouble,
+                );
+            }
+            self.services.insert(uid, tracked);
+        }
+    }
+}
+
+impl Tracked {
+    /// Whether its objects are as compiled, or why not. `None` while they are being written.
+    fn apply(
+        &mut self,
+        context: &Context<'_>,
+        compiler: &Compiler,
+        service: &Cached<LatticeService>,
+        uid: &str,
+    ) -> Option<Result<(), String>> {
+        let basis = compiler.basis(
+            WorkloadKind::Service,
+            &service.metadata,
+            !service.spec.resources.is_empty(),
+        );
+        let mut compiled = None;
+        if self.desired.as_ref().is_none_or(|desired| desired.basis != basis) {
+            let objects = self.compile(context, compiler, service, uid);
+            self.desired = Some(Desired::new(context, basis, &objects));
+            compiled = Some(objects);
+        }
+        let desired = self.desired.as_ref()?;
+        let pruning =
+            if self.refusal.is_some() { Vec::new() } else { desired.pruning(context, uid) };
+        let is_in_place = desired.is_in_place(context, uid);
+        let target =
+            children::of_service(&service.namespace().unwrap_or_default(), &service.name_any());
+        let error = context.writes.error(&target, APPLY);
+        if !is_in_place || !pruning.is_empty() {
+            context.writes.submit(target.write(APPLY, Priority::Work).based_on(basis), || {
+                let objects =
+                    compiled.unwrap_or_else(|| self.compile(context, compiler, service, uid));
+                let notice = (!pruning.is_empty())
+                    .then(|| "deleted objects that it no longer compiles to".to_owned());
+                Change {
+                    notice,
+                    ..Change::of(children::steps(context, uid, objects).into_iter().chain(pruning))
+                }
+            });
+        }
+        match (&self.refusal, error) {
+            (Some(why), _) => Some(Err(why.clone())),
+            _ if is_in_place => Some(Ok(())),
+            (None, error) => error.map(|error| Err(error.to_string())),
+        }
+    }
+
+    fn compile(
+        &mut self,
+        context: &Context<'_>,
+        compiler: &Compiler,
+        service: &Cached<LatticeService>,
+        uid: &str,
+    ) -> Vec<Value> {
+        let platform = compiler.platform.for_service(service);
+        let rendered = match service.oversize {
+            Some(bytes) => Err(too_large(bytes)),
+            None => service::render(service, &platform, &compiler.peers)
+                .map_err(|error| error.to_string()),
+        };
+        self.refusal = rendered.as_ref().err().cloned();
+        // What runs goes on running, but a dependency that was withdrawn must still close.
+        let has_objects = !context.index.children.of(uid).is_empty();
+        rendered.unwrap_or_else(|_| {
+            if has_objects {
+                service::policies(service, &platform, &compiler.peers)
+            } else {
+                Vec::new()
+            }
+        })
+    }
+
+    /// Stops the replicas that must not run outside the mesh.
+    fn keep_encrypted(
+        &mut self,
+        context: &Context<'_>,
+        compiler: &Compiler,
+        breaches: &Breaches,
+        service: &LatticeService,
+    ) {
+        self.alarm.take_if(|(_, at)| between(*at, context.now) >= ALARM_SHOWN);
+        let [namespace, uid] = [&service.metadata.namespace, &service.metadata.uid]
+            .map(|field| field.as_deref().unwrap_or_default());
+        for pod in breaches.of(namespace, uid) {
+            let why = mesh::explain(pod);
+            if mesh::must_stop(pod, service.spec.mesh, &compiler.platform) {
+                let object = Object::new(context.cache.pods.kind, namespace, &pod.name);
+                let write = object.target().write("stop", Priority::Work);
+                context.writes.submit(write, || {
+                    Change::of([object.delete(&pod.uid)]).noting(format!("deleted: {why}"))
+                });
+            }
+            self.alarm = Some((why, context.now));
+        }
+    }
+
+    fn report(
+        &self,
+        context: &Context<'_>,
+        compiler: &Compiler,
+        service: &LatticeService,
+        applied: Result<(), &str>,
+        trouble: Option<&str>,
+    ) {
+        let (cache, workload) = (context.cache, Workload::from(service));
+        let child = |kind| context.index.children.one(workload.uid?, kind);
+        let platform = compiler.platform.for_service(service);
+        let seen = Observed {
+            applied,
+            deployment: child(cache.deployments.kind).and_then(Child::deployment),
+            autoscaler: child(cache.autoscalers.kind).and_then(Child::autoscaler),
+            trouble,
+            alarm: self.alarm.as_ref().map(|(why, _)| why.as_str()),
+            closed_dependencies: &closed_dependencies(&workload, &platform, &compiler.peers),
+        };
+        let status = lifecycle::service::status(service, &platform, &seen, context.now);
+        if service.status.as_ref() != Some(&status) {
+            let is_news = service.status.as_ref().is_none_or(|old| old.message != status.message);
+            let blocked = (is_news && applied.is_err())
+                .then(|| event(service, true, lifecycle::BLOCKED, &status.message));
+            context.write_status(cache.services.kind, service, &status, blocked);
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! One run of the planner, and what its plan means for each job.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, HashMap, HashSet},
+};
+
+use lattice_common::api::LatticeJob;
+
+use super::{Snapshot, usage::Holder};
+use crate::{
+    admission::{
+        self, Admitted, Decision, Input, Ledger, Memory, Plan, Policy, Queue, QueueState, Shape,
+        Summary, Wait, Waiting,
+    },
+    lifecycle,
+};
+
+pub(crate) struct WaitingJob<'a> {
+    pub(crate) job: &'a LatticeJob,
+    /// Orders jobs that were created in the same second.
+    pub(crate) arrival: u64,
+    pub(crate) shape: &'a Shape,
+    /// Its place in the policy.
+    pub(crate) queue: usize,
+}
+
+/// Equal for jobs that have the same explanation, which takes a look at every node.
+type Cause = (u64, Wait, Option<usize>);
+
+/// Waiting jobs are named by their index among those given, and admitted ones by theirs in the snapshot.
+pub(crate) struct Cycle<'a> {
+    policy: &'a Policy,
+    ledger: Ledger<'a>,
+    jobs: &'a [WaitingJob<'a>],
+    holders: Vec<Option<usize>>,
+    plan: Plan,
+    explained: RefCell<HashMap<Cause, String>>,
+    pub(crate) queues: Vec<QueueState>,
+}
+
+impl<'a> WaitingJob<'a> {
+    fn uid(&self) -> &'a str {
+        self.job.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    /// What its victims' GPUs are held under.
+    pub(crate) fn nomination(&self) -> String {
+        lifecycle::claim(self.uid(), self.job.status.as_ref())
+    }
+}
+
+impl<'a> Cycle<'a> {
+    pub(super) fn run(
+        snapshot: &'a Snapshot<'a>,
+        policy: &'a Policy,
+        jobs: &'a [WaitingJob<'a>],
+        holders: Vec<Holder<'a>>,
+        nominations: &HashSet<&str>,
+        memory: &mut Memory,
+    ) -> Self {
+        let now = snapshot.now;
+        let nominees: HashSet<_> =
+            nominations.iter().filter_map(|claim| claim.split('/').next()).collect();
+        let planned = |found: &WaitingJob<'a>| {
+            let created = found.job.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0);
+            let ending = found.job.status.as_ref().and_then(|status| status.last_ending.as_ref());
+            Waiting {
+                uid: found.uid(),
+                queue: found.queue,
+                priority: found.job.spec.priority,
+                arrival: (created.as_second(), found.arrival),
+                since: ending.map_or(created, |ending| ending.time.0),
+                shape: found.shape,
+                has_claim: nominees.contains(found.uid())
+                    && nominations.contains(found.nomination().as_str()),
+            }
+        };
+        let waiting: Vec<_> = jobs.iter().map(planned).collect();
+        let (holders, admitted): (Vec<_>, Vec<_>) = holders.into_iter().unzip();
+        let ledger = if waiting.is_empty() { Ledger::default() } else { snapshot.ledger() };
+        let plan = admission::plan(
+            &Input { ledger: &ledger, policy, waiting: &waiting, admitted: &admitted, now },
+            memory,
+        );
+        let queues = queue_states(policy, &admitted, jobs, &plan);
+        Self { policy, ledger, jobs, holders, plan, explained: RefCell::default(), queues }
+    }
+
+    pub(crate) fn queue_name(&self, job: usize) -> &'a str {
+        &self.policy.queues[self.jobs[job].queue].name
+    }
+
+    /// Each job that starts, with its workers on each node.
+    pub(crate) fn admissions(&self) -> impl Iterator<Item = (usize, BTreeMap<String, u32>)> {
+        self.plan.decisions.iter().filter_map(|(job, decision)| {
+            let Decision::Admit(placement) = decision else { return None };
+            let mut nodes = BTreeMap::new();
+            for (site, workers) in placement {
+                *nodes.entry(self.ledger.sites[*site].name.to_owned()).or_default() += workers;
+            }
+            Some((*job, nodes))
+        })
+    }
+
+    /// Each victim, with the job that it makes room for.
+    pub(crate) fn preemptions(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.plan.evictions.iter().filter_map(|(victim, by)| Some((self.holders[*victim]?, *by)))
+    }
+
+    pub(crate) fn preemption_message(&self, victim: &LatticeJob, by: usize) -> String {
+        let preemptor = self.jobs[by].job;
+        // Another namespace's jobs are not this tenant's to know by name.
+        let who = match &preemptor.metadata.name {
+            Some(name) if victim.metadata.namespace == preemptor.metadata.namespace => {
+                format!("job {name}")
+            }
+            _ => "a job".to_owned(),
+        };
+        format!(
+            "preempted for {who} of priority {} in queue {}",
+            preemptor.spec.priority,
+            self.queue_name(by)
+        )
+    }
+
+    /// In the order of their turns.
+    pub(crate) fn waits(&self) -> impl Iterator<Item = (usize, Wait)> {
+        self.plan.decisions.iter().filter_map(|(job, decision)| match decision {
+            Decision::Wait(wait) => Some((*job, *wait)),
+            Decision::Admit(_) => None,
+        })
+    }
+
+    pub(crate) fn reason(wait: Wait) -> &'static str {
+        match wait {
+            Wait::TooLargeForQueue => "TooLargeForQueue",
+            Wait::QueueFull | Wait::Capacity => "Waiting",
+            Wait::Reserved | Wait::QuotaReserved => "Reserved",
+            Wait::Victims => "Preempting",
+        }
+    }
+
+    fn cause(&self, job: usize, wait: Wait) -> Cause {
+        let job = &self.jobs[job];
+        let is_about_queue =
+            matches!(wait, Wait::QueueFull | Wait::QuotaReserved | Wait::TooLargeForQueue);
+        (job.shape.key, wait, is_about_queue.then_some(job.queue))
+    }
+
+    pub(crate) fn explain(&self, job: usize, wait: Wait) -> String {
+        let WaitingJob { shape, queue, .. } = self.jobs[job];
+        let explain = || {
+            admission::explain(
+                wait,
+                shape,
+                &self.policy.queues[queue],
+                self.queues[queue].used,
+                &self.ledger,
+            )
+        };
+        self.explained.borrow_mut().entry(self.cause(job, wait)).or_insert_with(explain).clone()
+    }
+
+    pub(crate) fn summary(&self) -> Summary {
+        let mut examples = HashMap::new();
+        let jobs = self.waits().map(|(job, wait)| {
+            let example = examples.entry(self.cause(job, wait)).or_insert((job, wait));
+            (self.jobs[job].uid(), *example)
+        });
+        Summary::new(self.queues.clone(), jobs, |(job, wait)| self.explain(job, wait))
+    }
+}
+
+fn queue_states(
+    policy: &Policy,
+    admitted: &[Admitted<'_>],
+    jobs: &[WaitingJob<'_>],
+    plan: &Plan,
+) -> Vec<QueueState> {
+    let empty = |queue: &Queue| {
+        let Queue { guarantee, cap, weight, borrow, .. } = *queue;
+        QueueState {
+            name: queue.name.clone(),
+            guarantee,
+            cap,
+            weight,
+            borrow,
+            ..QueueState::default()
+        }
+    };
+    let mut states: Vec<_> = policy.queues.iter().map(empty).collect();
+    for holder in admitted {
+        let Some(queue) = holder.queue else { continue };
+        states[queue].used += holder.milli;
+        states[queue].admitted += 1;
+    }
+    for (job, decision) in &plan.decisions {
+        let state = &mut states[jobs[*job].queue];
+        let milli = jobs[*job].shape.milli();
+        if matches!(decision, Decision::Admit(_)) {
+            state.used += milli;
+            state.admitted += 1;
+        } else {
+            state.wanted += milli;
+            state.waiting += 1;
+        }
+    }
+    states
+}

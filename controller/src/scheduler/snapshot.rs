@@ -1,0 +1,88 @@
+//! The ledger, rebuilt from stored objects alone: nodes, bound pods, DRA claims and admissions.
+
+use std::rc::Rc;
+
+use jiff::Timestamp;
+use lattice_common::api::{Admission, JobPhase, LatticeJob, LatticeJobStatus};
+
+use crate::{
+    admission::{Ledger, Shape},
+    fleet::{
+        Fleet, PodIndex,
+        devices::{DraClaim, DraDevice},
+    },
+};
+
+/// A job whose admission is stored, or is being written.
+pub(crate) struct AdmittedJob<'a> {
+    pub(crate) job: &'a LatticeJob,
+    pub(crate) status: &'a LatticeJobStatus,
+    pub(crate) admission: &'a Admission,
+    pub(crate) shape: Option<&'a Shape>,
+    /// Whether a preemption could be written now.
+    pub(crate) is_writable: bool,
+}
+
+impl<'a> AdmittedJob<'a> {
+    pub(super) fn uid(&self) -> &'a str {
+        self.job.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    /// What the ledger knows its room by.
+    pub(super) fn attempt(&self) -> &'a str {
+        self.admission.child.as_deref().unwrap_or(self.uid())
+    }
+}
+
+pub(crate) struct Snapshot<'a> {
+    pub(crate) fleet: &'a Fleet,
+    pub(crate) pods: &'a PodIndex,
+    pub(crate) dra_devices: Vec<Rc<Vec<DraDevice>>>,
+    pub(crate) dra_claims: Vec<Rc<DraClaim>>,
+    pub(crate) admitted: Vec<AdmittedJob<'a>>,
+    pub(crate) now: Timestamp,
+}
+
+impl Snapshot<'_> {
+    pub(crate) fn ledger(&self) -> Ledger<'_> {
+        let mut ledger = Ledger::of_cluster(
+            self.fleet.gpu_nodes().map(|node| (node.member(), &node.standing)),
+            self.pods.live().map(|pod| &pod.facts),
+            self.dra_devices.iter().flat_map(|slice| slice.iter()),
+            self.dra_claims.iter().map(|claim| &**claim),
+            self.now,
+        );
+        for admitted in &self.admitted {
+            self.hold_for_unbound_workers(admitted, &mut ledger);
+            if admitted.admission.ending.is_some() {
+                ledger.release_soon(admitted.attempt());
+            }
+        }
+        ledger
+    }
+
+    fn hold_for_unbound_workers<'a>(&self, admitted: &AdmittedJob<'a>, ledger: &mut Ledger<'a>) {
+        let AdmittedJob { job, status, admission, shape: Some(shape), .. } = admitted else {
+            return;
+        };
+        let [namespace, name] = [&job.metadata.namespace, &job.metadata.name]
+            .map(|field| field.as_deref().unwrap_or_default());
+        let pods = self.pods.of_attempt(namespace, name, admission.child.as_deref());
+        let mut bound: Vec<_> = pods.iter().filter_map(|pod| pod.node.as_deref()).collect();
+        let has_run = status.phase == JobPhase::Running && !pods.is_empty();
+        if has_run || bound.len() >= job.spec.workers as usize {
+            return;
+        }
+        bound.sort_unstable();
+        for (node, planned) in &admission.nodes {
+            let here = bound.partition_point(|found| *found <= node.as_str())
+                - bound.partition_point(|found| *found < node.as_str());
+            ledger.add_hold(
+                admitted.attempt(),
+                shape,
+                node,
+                planned.saturating_sub(here.try_into().unwrap_or(u32::MAX)),
+            );
+        }
+    }
+}
