@@ -4,14 +4,39 @@ use std::fmt::Display;
 
 use sha2::{Digest, Sha256};
 
-/// The candidate that `word` is most likely a misspelling of.
+/// Longer than any name that a person types.
+const LONGEST_WORD: usize = 256;
+const MOST_CANDIDATES: usize = 4096;
+const MOST_EDITS: usize = 2;
+
+/// The candidate that `word` is most likely a misspelling of. The search is bounded.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let word = word.to_lowercase();
-    (candidates.into_iter())
-        .map(|candidate| (strsim::damerau_levenshtein(&word, &candidate.to_lowercase()), candidate))
-        .filter(|(distance, _)| *distance <= 2 && *distance < word.len())
+    if word.len() > LONGEST_WORD {
+        return None;
+    }
+    let lowered = word.to_lowercase();
+    let distance = |candidate: &str| strsim::osa_distance(&lowered, &candidate.to_lowercase());
+    (candidates.into_iter().take(MOST_CANDIDATES))
+        .filter(|candidate| could_be_near(word, candidate))
+        .map(|candidate| (distance(candidate), candidate))
+        .filter(|(distance, _)| *distance <= MOST_EDITS && *distance < word.len())
         .min()
         .map(|(_, candidate)| candidate)
+}
+
+/// Rules most candidates out in linear time: an edit adds one letter at most, and removes one at most.
+fn could_be_near(word: &str, candidate: &str) -> bool {
+    if word.len().abs_diff(candidate.len()) > MOST_EDITS {
+        return false;
+    }
+    let mut surplus = [0_i16; 32];
+    for (text, sign) in [(word, 1), (candidate, -1)] {
+        for letter in text.bytes() {
+            // The low five bits are the same in either case.
+            surplus[usize::from(letter % 32)] += sign;
+        }
+    }
+    surplus.iter().map(|count| usize::from(count.unsigned_abs())).sum::<usize>() <= 2 * MOST_EDITS
 }
 
 /// `1 node`, `2 nodes`.
@@ -68,6 +93,7 @@ mod tests {
     fn sentences() {
         assert_eq!(closest("Wrokers", ["workers", "gpu"]), Some("workers"));
         assert_eq!(closest("colour", ["workers", "gpu"]), None);
+        assert_eq!(closest(&"a".repeat(300), ["a".repeat(301).as_str()]), None);
         assert_eq!([counted(1, "GPU"), counted(0, "GPU")], ["1 GPU", "0 GPUs"]);
         assert_eq!(listed(1..=5, 2), "1, 2 and 3 more");
         assert_eq!(digest("x", 3), "2d7116");

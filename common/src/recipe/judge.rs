@@ -1,5 +1,7 @@
 //! A recipe against readings.
 
+use std::cell::Cell;
+
 use super::{Constraint, Expression, ReadingName, Recipe, Test, components, name::Selector};
 use crate::{
     snapshot::{Item, Readings, Section, section},
@@ -29,6 +31,17 @@ impl<'a> Evidence<'a> {
     }
 }
 
+const MOST_HINTS: u32 = 20;
+
+/// How many more missing readings of a recipe get a "did you mean", each of which is a search.
+struct Hints(Cell<u32>);
+
+impl Hints {
+    fn take(&self) -> bool {
+        self.0.replace(self.0.get().saturating_sub(1)) > 0
+    }
+}
+
 struct Outcome {
     status: Status,
     actual: String,
@@ -49,7 +62,8 @@ impl Outcome {
 impl Recipe {
     /// One check for each constraint, in order.
     pub fn judge(&self, evidence: Evidence<'_>) -> Vec<Check> {
-        self.constraints.iter().map(|constraint| constraint.judge(evidence)).collect()
+        let hints = Hints(Cell::new(MOST_HINTS));
+        self.constraints.iter().map(|constraint| constraint.judge(evidence, &hints)).collect()
     }
 
     pub fn judge_components(&self, cluster: &Readings) -> Vec<ComponentCheck> {
@@ -58,8 +72,8 @@ impl Recipe {
 }
 
 impl Constraint {
-    fn judge(&self, evidence: Evidence<'_>) -> Check {
-        let Outcome { status, actual, message } = self.outcome(evidence);
+    fn judge(&self, evidence: Evidence<'_>, hints: &Hints) -> Check {
+        let Outcome { status, actual, message } = self.outcome(evidence, hints);
         let spec = &self.spec;
         let remediation = match (&spec.remediation, status) {
             (Some(text), _) => text.clone(),
@@ -83,14 +97,14 @@ impl Constraint {
         }
     }
 
-    fn outcome(&self, evidence: Evidence<'_>) -> Outcome {
+    fn outcome(&self, evidence: Evidence<'_>, hints: &Hints) -> Outcome {
         let of_cluster =
             || Outcome::unread(Status::Skipped, "a fact about the cluster, not about this node");
         match &self.test {
             Test::Reading(name, expression) | Test::StandIn(name, expression) => {
                 let outcome = match (name.is_cluster_wide(), evidence.cluster, evidence.node) {
                     (true, Some(readings), _) | (false, _, Some(readings)) => {
-                        compare(name, expression, readings)
+                        compare(name, expression, readings, hints)
                     }
                     (true, None, _) => of_cluster(),
                     (false, _, None) => Outcome::unread(Status::Skipped, "judged on each node"),
@@ -114,9 +128,14 @@ impl Constraint {
     }
 }
 
-fn compare(name: &ReadingName, expression: &Expression, readings: &Readings) -> Outcome {
+fn compare(
+    name: &ReadingName,
+    expression: &Expression,
+    readings: &Readings,
+    hints: &Hints,
+) -> Outcome {
     let Some(found) = readings.section(&name.section) else {
-        return Outcome::unread(Status::Unknown, why_missing(name, readings));
+        return Outcome::unread(Status::Unknown, why_missing(name, readings, hints));
     };
     let against = |reading: Option<&str>| match reading
         .map(|text| (text, expression.holds_for(text)))
@@ -125,7 +144,7 @@ fn compare(name: &ReadingName, expression: &Expression, readings: &Readings) -> 
         Some((text, Err(why))) => {
             Outcome { status: Status::Unknown, actual: text.to_owned(), message: why.to_string() }
         }
-        None => Outcome::unread(Status::Unknown, why_missing(name, readings)),
+        None => Outcome::unread(Status::Unknown, why_missing(name, readings, hints)),
     };
     let key = name.key.as_str();
     match &name.selector {
@@ -183,7 +202,7 @@ fn select<'a>(section: &'a Section, selector: &Selector) -> Result<&'a Item, Str
     }
 }
 
-fn why_missing(name: &ReadingName, readings: &Readings) -> String {
+fn why_missing(name: &ReadingName, readings: &Readings, hints: &Hints) -> String {
     if let Some(why) = readings.gap(&name.section) {
         return why.to_owned();
     }
@@ -191,6 +210,7 @@ fn why_missing(name: &ReadingName, readings: &Readings) -> String {
         _ if name.section == section::OS_SYSCTL && !name.key.starts_with('/') => {
             Some(format!("/proc/sys/{}", name.key.replace('.', "/")))
         }
+        _ if !hints.take() => None,
         Some(found) => closest(&name.key, found.data.keys().map(String::as_str)).map(str::to_owned),
         None => {
             closest(&name.section, readings.sections().map(|(name, _)| name)).map(str::to_owned)
