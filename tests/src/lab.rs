@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use tokio::task::JoinHandle;
 
 use crate::{
-    Cluster, Process, SimulatedHost, cluster::RUNTIME, control_plane::ControlPlane, kubelet,
+    Cluster, Process, Proxy, SimulatedHost, cluster::RUNTIME, control_plane::ControlPlane, kubelet,
     scratch_folder,
 };
 
@@ -99,6 +99,20 @@ impl Lab {
         let mut command = self.controller();
         command.args(arguments.split_whitespace());
         Process::start(command, &self.log_file("controller"))
+    }
+
+    /// A controller whose requests all pass through a proxy.
+    pub fn start_controller_behind_proxy(&self, arguments: &str) -> (Process, Proxy) {
+        let proxy = Proxy::start(&self.controller_kubeconfig(), 0);
+        let controller = self
+            .start_controller(&format!("--kubeconfig {} {arguments}", proxy.kubeconfig.display()));
+        (controller, proxy)
+    }
+
+    /// Returns once pods can be created in it.
+    pub fn add_namespace(&self, name: &str) {
+        self.apply(&format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: {name}}}}}"));
+        self.await_field(&format!("{name}/serviceaccounts/default"), "/metadata/name", "default");
     }
 
     /// A controller that pins models at this hub.

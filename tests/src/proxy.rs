@@ -1,4 +1,5 @@
-//! Stands between one of our programs and the API server, and misbehaves on a seeded schedule.
+//! Stands between one of our programs and the API server, and misbehaves: on a seeded schedule, or
+//! towards the requests that an [`Obstacle`] picks.
 
 use std::{
     path::PathBuf,
@@ -18,7 +19,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::Notify, task::JoinHandle};
 
-use crate::{Cluster, RUNTIME};
+use crate::{
+    Cluster, RUNTIME,
+    obstacle::{Effect, Obstacle, Subject},
+};
 
 /// The same numbers for the same seed.
 #[derive(Debug, Default)]
@@ -41,6 +45,7 @@ pub struct Mischief {
     pub clock: Option<SignedDuration>,
     /// Listing every pod takes this much longer, as in a large cluster.
     pub listing_pods: Duration,
+    pub obstacles: Vec<Obstacle>,
 }
 
 struct Shared {
@@ -87,6 +92,15 @@ impl Proxy {
         self.shared.mischief.lock().unwrap()
     }
 
+    pub fn obstruct(&self, obstacle: Obstacle) {
+        self.mischief().obstacles.push(obstacle);
+    }
+
+    /// How many requests the obstacles have met.
+    pub fn obstructed(&self) -> usize {
+        self.mischief().obstacles.iter().map(Obstacle::met).sum()
+    }
+
     /// Ends every open watch as the API server does when its history has moved on.
     pub fn expire_watches(&self) {
         self.shared.expiry.notify_waiters();
@@ -110,6 +124,16 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
     };
     let refuse =
         |code| (StatusCode::from_u16(code).unwrap(), failure(code).to_string()).into_response();
+    let subject = Subject::of(&head, &body);
+    let effect =
+        shared.mischief.lock().unwrap().obstacles.iter_mut().find_map(|found| found.meet(&subject));
+    match effect {
+        Some(Effect::Delay(time)) => tokio::time::sleep(time).await,
+        Some(Effect::Hang) => std::future::pending().await,
+        Some(Effect::Refuse) => return refuse(403),
+        Some(Effect::Fail) => return refuse(500),
+        Some(Effect::LoseAnswer) | None => {}
+    }
     if let Some((code, false)) = fault {
         return refuse(code);
     }
@@ -126,6 +150,7 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
         tokio::time::sleep(listing_pods).await;
     }
     match (shared.client.send(http::Request::from_parts(head, body.into())).await, fault) {
+        _ if effect == Some(Effect::LoseAnswer) => std::future::pending().await,
         (Err(_), _) => refuse(503),
         (_, Some((code, _))) => refuse(code),
         (Ok(answer), None) if is_watch && answer.status().is_success() => {

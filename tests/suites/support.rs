@@ -95,13 +95,17 @@ pub(crate) fn resource(kind: &str, name: &str, spec: &str) -> String {
 
 /// Creates a job in namespace `default`, with one container unless `spec` has its own. Returns its path.
 pub(crate) fn submit(cluster: &Cluster, name: &str, spec: &str) -> String {
+    submit_to(cluster, "default", name, spec)
+}
+
+pub(crate) fn submit_to(cluster: &Cluster, namespace: &str, name: &str, spec: &str) -> String {
     let containers =
         if spec.contains("containers:") { "" } else { "containers: {main: {image: example}}," };
     let job: Value =
         serde_saphyr::from_str(&resource("LatticeJob", name, &format!("{containers} {spec}")))
             .unwrap();
-    cluster.request("POST", "default/latticejobs", Some(&job)).unwrap();
-    format!("default/latticejobs/{name}")
+    cluster.request("POST", &format!("{namespace}/latticejobs"), Some(&job)).unwrap();
+    format!("{namespace}/latticejobs/{name}")
 }
 
 pub(crate) fn nodes_of(pods: &[Value]) -> Vec<&str> {
