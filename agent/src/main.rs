@@ -3,6 +3,7 @@
 //! The `validator` makes one pass: it gathers the `rules`, has the `probe` read the `host` and each
 //! `gpu`, follows the `kernel_log`, and judges recipes and `health`. `cluster` publishes the result.
 
+mod assessment;
 mod cache;
 mod cluster;
 mod commands;

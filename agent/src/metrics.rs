@@ -6,7 +6,7 @@ use lattice_common::{
 };
 use prometheus::{GaugeVec, HistogramVec, IntCounterVec, Registry};
 
-use crate::{health::GpuState, validator::Assessment};
+use crate::{assessment::Assessment, health::GpuState};
 
 type Reading<T> = fn(&T) -> Option<f64>;
 

@@ -14,12 +14,13 @@ use lattice_common::{
 };
 
 use crate::{
+    assessment::Assessment,
     cluster::Orders,
-    health::{self, Finding, GpuState},
-    host::{Host, device_plugin},
+    health::{self, Finding},
+    host::{Host, Wanted, device_plugin},
     kernel_log::{Bell, Catalogue, Follower, LogError},
     maintenance,
-    probe::{Observation, Prober, Wanted},
+    probe::{Observation, Prober},
     recovery::{Pass, Recovery},
     rules::Rules,
     state::{Memory, StateDir, StateError},
@@ -39,18 +40,6 @@ pub(crate) struct Validator {
     server: Option<Result<Values, String>>,
     /// `None` for a single run, which has no history to go by.
     good_checks_needed: Option<u32>,
-}
-
-/// The result of one pass.
-#[derive(Debug, Clone)]
-pub(crate) struct Assessment {
-    pub(crate) report: NodeReportStatus,
-    pub(crate) gpus: Vec<GpuState>,
-    pub(crate) notes: Vec<String>,
-    /// When the result changes by itself, because an override expires.
-    pub(crate) expires: Option<Timestamp>,
-    pub(crate) taken: Timestamp,
-    pub(crate) took: Duration,
 }
 
 impl Validator {

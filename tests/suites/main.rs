@@ -17,6 +17,7 @@ mod isolation;
 mod jobs;
 mod kueue;
 mod lab_itself;
+mod layers;
 mod limits;
 mod manual;
 mod mesh;

@@ -25,7 +25,7 @@ use serde_json::json;
 use tokio::{sync::watch, time::Instant};
 
 use super::{Identity, Published};
-use crate::validator::Assessment;
+use crate::assessment::Assessment;
 
 const MANAGER: &str = "lattice-agent";
 /// A flood of one Xid changes only a count, which is not worth a write each pass.

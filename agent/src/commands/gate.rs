@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use super::HostOptions;
 use crate::{
+    assessment::Assessment,
     state::{StateError, read_file, write_file},
-    validator::Assessment,
 };
 
 const POLL_PERIOD: Duration = Duration::from_millis(200);

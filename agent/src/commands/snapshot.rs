@@ -11,7 +11,7 @@ use lattice_common::{
 };
 
 use super::ProbeOptions;
-use crate::probe::Wanted;
+use crate::host::Wanted;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {

@@ -20,10 +20,8 @@ use super::{
     validate::{Link, Options},
 };
 use crate::{
-    cluster::Orders,
-    kernel_log::Bell,
-    metrics::Metrics,
-    validator::{Assessment, Validator},
+    assessment::Assessment, cluster::Orders, kernel_log::Bell, metrics::Metrics,
+    validator::Validator,
 };
 
 /// How often the kernel log is read when no bell rings.

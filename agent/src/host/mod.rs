@@ -7,6 +7,7 @@ pub(crate) mod infiniband;
 pub(crate) mod os;
 pub(crate) mod pci;
 pub(crate) mod systemd;
+mod wanted;
 
 use std::{
     fs::{self, File},
@@ -16,6 +17,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+pub(crate) use wanted::Wanted;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_LINKS: usize = 40;

@@ -6,7 +6,7 @@ use lattice_common::snapshot::{Readings, Values, secrets::may_be_secret, section
 use procfs::{FromBufRead, KernelModules};
 
 use super::Host;
-use crate::probe::Wanted;
+use super::Wanted;
 
 const DEFAULT_SYSCTLS: [&str; 6] = [
     "/proc/sys/kernel/osrelease",

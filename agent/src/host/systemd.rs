@@ -4,11 +4,11 @@ use std::{collections::BTreeSet, io::ErrorKind, time::Duration};
 
 use lattice_common::snapshot::{Readings, Values};
 
+use super::Wanted;
 use super::{
     Host,
     dbus::{Connection, Value},
 };
-use crate::probe::Wanted;
 
 const DEFAULT_UNITS: [&str; 3] = ["containerd.service", "docker.service", "kubelet.service"];
 const DEFAULT_PROPERTIES: [&str; 6] =

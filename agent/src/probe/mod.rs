@@ -8,13 +8,9 @@ pub(crate) mod child;
 mod observation;
 mod runner;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
-use lattice_common::{recipe::ReadingName, snapshot::Readings};
+use lattice_common::snapshot::Readings;
 pub(crate) use observation::{Nvml, Observation};
 pub(crate) use runner::Prober;
 use serde::{Deserialize, Serialize};
@@ -22,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     gpu::{Gpu, StartError, System},
     host::{
-        Host,
+        Host, Wanted,
         driver::{Library, Module},
         pci::Bus,
     },
@@ -30,31 +26,6 @@ use crate::{
 
 /// Bounds the threads and the findings that a confused driver can make us start and report.
 pub(crate) const MAX_GPUS: u32 = 128;
-
-/// Which of the readings that are many, or risky to take, are needed.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Wanted {
-    pub(crate) everything: bool,
-    pub(crate) named: BTreeMap<String, BTreeSet<String>>,
-}
-
-impl Wanted {
-    pub(crate) fn named<'a>(names: impl Iterator<Item = &'a ReadingName>) -> Self {
-        let mut wanted = Self::default();
-        for name in names {
-            wanted.named.entry(name.section.clone()).or_default().insert(name.key.clone());
-        }
-        wanted
-    }
-
-    pub(crate) fn sections(&self) -> impl Iterator<Item = &str> {
-        self.named.keys().map(String::as_str)
-    }
-
-    pub(crate) fn keys(&self, section: &str) -> impl Iterator<Item = &str> + use<'_> {
-        self.named.get(section).into_iter().flatten().map(String::as_str)
-    }
-}
 
 /// The parts of a probe. Each runs on its own thread, so that one that hangs costs no other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

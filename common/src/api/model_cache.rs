@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Time;
-use crate::{model::ErrorKind, quantity::Quantity};
+use crate::quantity::Quantity;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -142,3 +142,22 @@ impl ModelReport {
         }
     }
 }
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ErrorKind {
+    NoToken,
+    BadToken,
+    LicenceNotAccepted,
+    Denied,
+    NotFound,
+    /// The source no longer has the files that were pinned.
+    Changed,
+    Invalid,
+    /// A file's hash was wrong, again and again.
+    Corrupt,
+    DiskFull,
+    Disk,
+    Unreachable,
+}
+
+crate::display_as_serialized!(ErrorKind);

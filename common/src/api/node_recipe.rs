@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Condition;
-use crate::{document::FieldError, recipe::Recipe, verdict::Severity};
+use crate::{document::FieldError, verdict::Severity};
 
 /// What a set of nodes must be. Every recipe that selects a node applies to it.
 #[derive(CustomResource, Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -142,24 +142,6 @@ impl NodeRecipeSpec {
     pub fn selector(&self) -> Result<Selector, FieldError> {
         parse_selector(self.node_selector.as_ref())
     }
-
-    /// The spec as a version, on top of `base`, the content of its `from`.
-    pub fn version(&self, base: RecipeContent) -> Result<RecipeVersion, FieldError> {
-        self.selector()?;
-        Recipe::new(&RecipeContent::default().followed_by(&self.constraints))?;
-        let content = base.followed_by(&self.constraints);
-        if content.constraints.iter().all(|constraint| constraint.phase.is_some()) {
-            return Err(FieldError::new("constraints", crate::recipe::NO_CONSTRAINTS));
-        }
-        let whole = serde_json::json!([self.mode, self.node_selector, content]).to_string();
-        let revision = crate::text::digest(&whole, 6);
-        Ok(RecipeVersion {
-            revision,
-            mode: self.mode,
-            node_selector: self.node_selector.clone(),
-            content,
-        })
-    }
 }
 
 impl RecipeVersion {
@@ -170,13 +152,6 @@ impl RecipeVersion {
 }
 
 impl NodeRecipe {
-    /// The version that nodes are judged by. Only a `from`, or a mistake, needs the controller.
-    pub fn in_force(&self) -> Option<RecipeVersion> {
-        let own =
-            self.spec.from.is_none().then(|| self.spec.version(RecipeContent::default()).ok());
-        own.flatten().or_else(|| self.status.as_ref()?.in_force.clone())
-    }
-
     /// Whether it has a `from` that the controller has yet to look at.
     pub fn awaits_controller(&self) -> bool {
         let observed = self.status.as_ref().and_then(|status| status.observed_generation);

@@ -1,24 +1,4 @@
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum ErrorKind {
-    NoToken,
-    BadToken,
-    LicenceNotAccepted,
-    Denied,
-    NotFound,
-    /// The source no longer has the files that were pinned.
-    Changed,
-    Invalid,
-    /// A file's hash was wrong, again and again.
-    Corrupt,
-    DiskFull,
-    Disk,
-    Unreachable,
-}
-
-crate::display_as_serialized!(ErrorKind);
+pub use crate::api::ErrorKind;
 
 /// Its message holds no token and no signed address.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

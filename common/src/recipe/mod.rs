@@ -6,6 +6,7 @@
 mod components;
 mod expression;
 mod gpu_nodes;
+mod in_force;
 mod judge;
 mod load;
 mod name;
