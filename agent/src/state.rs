@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use lattice_common::api::{Clearance, RecipeVersion};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{health::Inventory, kernel_log::Ledger, recovery::Recovery};
+use crate::{health::Inventory, hysteresis::Hysteresis, kernel_log::FaultLog};
 
 const FORMAT: u32 = 1;
 const STATE_FILE: &str = "state.json";
@@ -19,23 +19,26 @@ const CLEARANCE_FILE: &str = "clearance.json";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub(crate) struct Memory {
+pub(crate) struct PersistedState {
     pub(crate) boot_id: String,
-    pub(crate) ledger: Ledger,
+    #[serde(rename = "ledger")]
+    pub(crate) fault_log: FaultLog,
     pub(crate) inventory: Inventory,
-    pub(crate) recovery: Option<Recovery>,
-    pub(crate) maintenance_since: Option<Timestamp>,
+    #[serde(rename = "recovery")]
+    pub(crate) hysteresis: Option<Hysteresis>,
+    #[serde(rename = "maintenanceSince")]
+    pub(crate) paused_since: Option<Timestamp>,
     /// The last valid version of each NodeRecipe, by its UID.
     pub(crate) recipes: BTreeMap<String, RecipeVersion>,
 }
 
-impl Memory {
+impl PersistedState {
     /// Forgets what a reboot clears. Returns whether there was one.
     pub(crate) fn enter_boot(&mut self, boot_id: &str) -> bool {
         let rebooted = self.boot_id != boot_id;
         if rebooted {
             boot_id.clone_into(&mut self.boot_id);
-            (self.ledger, self.recovery) = Default::default();
+            (self.fault_log, self.hysteresis) = Default::default();
             self.inventory.reboot();
         }
         rebooted
@@ -98,12 +101,12 @@ pub(crate) fn write_file<T: Serialize>(path: &Path, content: &T) -> Result<(), S
 
 pub(crate) struct StateDir {
     folder: PathBuf,
-    saved: Memory,
+    saved: PersistedState,
     _lock: File,
 }
 
 impl StateDir {
-    pub(crate) fn open(folder: &Path) -> Result<(Self, Memory), StateError> {
+    pub(crate) fn open(folder: &Path) -> Result<(Self, PersistedState), StateError> {
         fs::create_dir_all(folder).map_err(io_error(folder))?;
         let lock = File::open(folder).map_err(io_error(folder))?;
         lock.try_lock().map_err(|error| match error {
@@ -111,19 +114,19 @@ impl StateDir {
             TryLockError::Error(source) => io_error(folder)(source),
         })?;
         let path = folder.join(STATE_FILE);
-        let saved: Memory = match read_file(&path) {
+        let saved: PersistedState = match read_file(&path) {
             // The kernel log still holds this boot's faults, so starting over is safe.
             Err(error @ StateError::Damaged { .. }) => {
                 tracing::warn!(%error, "keeping it as state.damaged, and reading the kernel log again");
                 fs::rename(&path, path.with_extension("damaged")).map_err(io_error(&path))?;
-                Memory::default()
+                PersistedState::default()
             }
             other => other?.unwrap_or_default(),
         };
         Ok((Self { folder: folder.to_owned(), saved: saved.clone(), _lock: lock }, saved))
     }
 
-    pub(crate) fn save(&mut self, memory: &Memory) -> Result<(), StateError> {
+    pub(crate) fn save(&mut self, memory: &PersistedState) -> Result<(), StateError> {
         if self.saved != *memory {
             write_file(&self.folder.join(STATE_FILE), memory)?;
             self.saved = memory.clone();
@@ -142,7 +145,7 @@ impl StateDir {
 }
 
 /// For a command that runs beside the agent, and so takes no lock.
-pub(crate) fn peek(folder: &Path) -> Result<Memory, StateError> {
+pub(crate) fn peek(folder: &Path) -> Result<PersistedState, StateError> {
     folder.metadata().map_err(io_error(folder))?;
     Ok(read_file(&folder.join(STATE_FILE))?.unwrap_or_default())
 }
@@ -155,7 +158,7 @@ pub(crate) fn leave_clearance(folder: &Path, clearance: &Clearance) -> Result<()
 mod tests {
     use super::*;
 
-    fn open(content: &str) -> (tempfile::TempDir, Result<Memory, StateError>) {
+    fn open(content: &str) -> (tempfile::TempDir, Result<PersistedState, StateError>) {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join(STATE_FILE), content).unwrap();
         let memory = StateDir::open(folder.path()).map(|(_, memory)| memory);
@@ -182,7 +185,7 @@ mod tests {
     fn a_newer_format_is_refused_and_a_damaged_file_is_kept_aside() {
         assert!(matches!(open(r#"{"format": 2}"#).1, Err(StateError::Newer { found: 2, .. })));
         let (folder, memory) = open(r#"{"format": 1, "bootI"#);
-        assert_eq!(memory.unwrap(), Memory::default());
+        assert_eq!(memory.unwrap(), PersistedState::default());
         assert!(folder.path().join("state.damaged").exists());
     }
 

@@ -15,24 +15,24 @@ use lattice_common::{
 
 use crate::{
     assessment::Assessment,
-    cluster::Orders,
+    cluster::NodeInputs,
     health::{self, Finding},
-    host::{Host, Wanted, device_plugin},
-    kernel_log::{Bell, Catalogue, Follower, LogError},
-    maintenance,
+    host::{Host, WantedReadings, device_plugin},
+    hysteresis::{Hysteresis, Sample},
+    kernel_log::{Follower, KmsgWatcher, LogError, XidPolicy},
+    operator_pause,
     probe::{Observation, Prober},
-    recovery::{Pass, Recovery},
     rules::Rules,
-    state::{Memory, StateDir, StateError},
+    state::{PersistedState, StateDir, StateError},
 };
 
 pub(crate) struct Validator {
     host: Host,
     prober: Prober,
-    catalogue: Catalogue,
+    xid_policy: XidPolicy,
     follower: Option<Follower>,
     file: Option<RecipeFile>,
-    memory: Memory,
+    memory: PersistedState,
     state: Option<StateDir>,
     /// What the last probe found, and when.
     observed: Option<(Observation, Timestamp)>,
@@ -46,16 +46,16 @@ impl Validator {
     pub(crate) fn new(
         host: Host,
         prober: Prober,
-        catalogue: Catalogue,
+        xid_policy: XidPolicy,
         file: Option<RecipeFile>,
     ) -> Self {
         Self {
             host,
             prober,
-            catalogue,
+            xid_policy,
             follower: None,
             file,
-            memory: Memory::default(),
+            memory: PersistedState::default(),
             state: None,
             observed: None,
             server: None,
@@ -83,47 +83,52 @@ impl Validator {
         self.observed.take_if(|_| rebooted);
         let follower = self.follower.take().filter(|_| !rebooted);
         let mut follower = follower
-            .unwrap_or_else(|| Follower::new(self.host.path("dev/kmsg"), self.catalogue.clone()));
-        let mut ledger = self.memory.ledger.clone();
-        let reading =
-            tokio::task::spawn_blocking(move || (follower.catch_up(&mut ledger), follower, ledger));
-        let (news, follower, ledger) =
+            .unwrap_or_else(|| Follower::new(self.host.path("dev/kmsg"), self.xid_policy.clone()));
+        let mut fault_log = self.memory.fault_log.clone();
+        let reading = tokio::task::spawn_blocking(move || {
+            (follower.catch_up(&mut fault_log), follower, fault_log)
+        });
+        let (news, follower, fault_log) =
             reading.await.map_err(|error| LogError::Unreadable(error.to_string()))?;
-        (self.follower, self.memory.ledger) = (Some(follower), ledger);
+        (self.follower, self.memory.fault_log) = (Some(follower), fault_log);
         news.map(|news| news || rebooted)
     }
 
-    pub(crate) fn bell(&self) -> Option<Bell> {
-        Bell::on(&self.host.path("dev/kmsg")).ok()
+    pub(crate) fn kmsg_watcher(&self) -> Option<KmsgWatcher> {
+        KmsgWatcher::on(&self.host.path("dev/kmsg")).ok()
     }
 
     /// Judges news in the kernel log by the last probe, since the next may hang on that very fault.
     /// `None` unless the node is then not compliant: old readings prove nothing good.
-    pub(crate) fn assess_news(&mut self, orders: Option<&Orders>) -> Option<Assessment> {
+    pub(crate) fn assess_news(&mut self, inputs: Option<&NodeInputs>) -> Option<Assessment> {
         let ((observation, taken), rules) =
-            (self.observed.clone()?, self.rules(orders, Timestamp::now()));
-        let assessment = self.judge(orders, &rules, observation, None, false);
+            (self.observed.clone()?, self.rules(inputs, Timestamp::now()));
+        let assessment = self.judge(inputs, &rules, observation, None, false);
         (assessment.report.verdict == Verdict::NonCompliant)
             .then_some(Assessment { taken, ..assessment })
     }
 
-    /// `orders` is absent when there is no cluster to obey.
-    pub(crate) async fn assess(&mut self, orders: Option<&Orders>, scheduled: bool) -> Assessment {
+    /// `inputs` is absent when there is no cluster to obey.
+    pub(crate) async fn assess(
+        &mut self,
+        inputs: Option<&NodeInputs>,
+        scheduled: bool,
+    ) -> Assessment {
         let (taken, started) = (Timestamp::now(), std::time::Instant::now());
-        let node = orders.and_then(|orders| orders.node.as_ref());
-        let rules = self.rules(orders, taken);
-        let wanted = Wanted::named(
-            rules.readings().chain(orders.into_iter().flat_map(|orders| &orders.readings)),
+        let node = inputs.and_then(|inputs| inputs.node.as_ref());
+        let rules = self.rules(inputs, taken);
+        let wanted = WantedReadings::named(
+            rules.readings().chain(inputs.into_iter().flat_map(|inputs| &inputs.readings)),
         );
         let pause = node.and_then(|node| {
-            maintenance::reason(node.labels(), &mut self.memory.maintenance_since, taken)
+            operator_pause::reason(node.labels(), &mut self.memory.paused_since, taken)
         });
         let mut observation = self.prober.observe(wanted, pause).await;
-        observation.readings.merge(self.kubernetes_readings(orders));
+        observation.readings.merge(self.kubernetes_readings(inputs));
 
         let log_error = self.follow_log().await.err();
         self.observed = Some((observation.clone(), taken));
-        let assessment = self.judge(orders, &rules, observation, log_error.as_ref(), scheduled);
+        let assessment = self.judge(inputs, &rules, observation, log_error.as_ref(), scheduled);
         if let Some(Err(error)) = self.state.as_mut().map(|state| state.save(&self.memory)) {
             tracing::warn!(error = with_causes(&error), "faults may not survive a restart");
         }
@@ -132,13 +137,13 @@ impl Validator {
 
     fn judge(
         &mut self,
-        orders: Option<&Orders>,
+        inputs: Option<&NodeInputs>,
         rules: &Rules,
         observation: Observation,
         log_error: Option<&LogError>,
         scheduled: bool,
     ) -> Assessment {
-        let node = orders.and_then(|orders| orders.node.as_ref());
+        let node = inputs.and_then(|inputs| inputs.node.as_ref());
         let clearances = [
             node.and_then(|node| Clearance::from_annotations(node.annotations())),
             self.state.as_ref().and_then(StateDir::clearance),
@@ -148,15 +153,15 @@ impl Validator {
             .flatten()
             .filter(|clearance| clearance.boot_id == self.memory.boot_id)
         {
-            self.memory.ledger.clear_through(clearance.through);
+            self.memory.fault_log.clear_through(clearance.through);
         }
         self.memory.inventory.learn(&observation);
         let mut health = health::assess(&health::Evidence {
             observation: &observation,
             inventory: &self.memory.inventory,
-            ledger: &self.memory.ledger,
+            fault_log: &self.memory.fault_log,
             log_error,
-            catalogue: &self.catalogue,
+            xid_policy: &self.xid_policy,
         });
 
         for fault in health.checks.iter_mut().filter(|check| check.fatal) {
@@ -169,12 +174,12 @@ impl Validator {
         let mut checks = rules.judge(&observation.readings);
         checks.append(&mut health.checks);
         let waived = rules.waive(&mut checks);
-        let awaited = orders.and_then(Orders::awaited);
+        let awaited = inputs.and_then(NodeInputs::awaited);
         // Checks made without the cluster's word say nothing about a recovery.
         if let Some(needed) = self.good_checks_needed.filter(|_| awaited.is_none()) {
             let pass =
-                Pass { checks: &checks, waived: &waived, rules: &rules.identity(), scheduled };
-            checks.extend(Recovery::advance(&mut self.memory.recovery, &pass, needed));
+                Sample { checks: &checks, waived: &waived, rules: &rules.identity(), scheduled };
+            checks.extend(Hysteresis::advance(&mut self.memory.hysteresis, &pass, needed));
         }
         checks.extend(
             rules.problems.iter().cloned().chain(awaited.map(|what| self.cluster_unheard(&what))),
@@ -192,7 +197,7 @@ impl Validator {
             gpus: health.gpus.iter().map(|gpu| gpu.report.clone()).collect(),
             last_fault_sequence: self
                 .memory
-                .ledger
+                .fault_log
                 .faults
                 .iter()
                 .map(|fault| fault.last_sequence)
@@ -212,15 +217,15 @@ impl Validator {
         }
     }
 
-    fn rules(&mut self, orders: Option<&Orders>, now: Timestamp) -> Rules {
+    fn rules(&mut self, inputs: Option<&NodeInputs>, now: Timestamp) -> Rules {
         let mut rules = Rules::default();
-        let node = orders.and_then(|orders| orders.node.as_ref());
+        let node = inputs.and_then(|inputs| inputs.node.as_ref());
         if let Some(file) = &self.file {
             rules.add_file(file, node);
         }
         if let Some(node) = node {
             rules.add_override(node, now);
-            if let Some(recipes) = orders.and_then(|orders| orders.recipes.as_ref()) {
+            if let Some(recipes) = inputs.and_then(|inputs| inputs.recipes.as_ref()) {
                 rules.add_cluster_recipes(recipes.values(), node, &mut self.memory.recipes);
             }
         }
@@ -241,9 +246,9 @@ impl Validator {
         )
     }
 
-    fn kubernetes_readings(&self, orders: Option<&Orders>) -> Readings {
-        let [server, node] = if let Some(orders) = orders {
-            [orders.server.clone(), orders.node.as_ref().map(kubernetes::node)]
+    fn kubernetes_readings(&self, inputs: Option<&NodeInputs>) -> Readings {
+        let [server, node] = if let Some(inputs) = inputs {
+            [inputs.server.clone(), inputs.node.as_ref().map(kubernetes::node)]
                 .map(|values| values.ok_or_else(|| "the API server has not answered".to_owned()))
         } else {
             let unasked = |flag| Err(format!("no cluster was asked; give {flag}"));

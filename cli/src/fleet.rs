@@ -21,7 +21,7 @@ use lattice_common::{
 use lattice_controller::{
     admission::Ledger,
     fleet::{
-        Heartbeat, Member, Standing,
+        EffectiveVerdict, Heartbeat, NodeRef,
         devices::{DraClaim, DraDevice, dra_devices},
         pods::PodFacts,
     },
@@ -35,7 +35,7 @@ pub(crate) struct Fleet {
     pub(crate) nodes: Vec<Arc<Node>>,
     reports: HashMap<String, Arc<NodeReport>>,
     heartbeats: HashMap<String, Heartbeat>,
-    standings: Vec<Standing>,
+    standings: Vec<EffectiveVerdict>,
 }
 
 async fn list<K: Clone + DeserializeOwned + Debug, T>(
@@ -108,16 +108,16 @@ impl Fleet {
         fleet
     }
 
-    fn member<'a>(&'a self, node: &'a Node) -> Member<'a> {
+    fn member<'a>(&'a self, node: &'a Node) -> NodeRef<'a> {
         let name = node.name_any();
-        Member {
+        NodeRef {
             node,
             report: self.reports.get(&name).and_then(|report| report.status.as_ref()),
             heartbeat: self.heartbeats.get(&name),
         }
     }
 
-    pub(crate) fn gpu_nodes(&self) -> Vec<(Member<'_>, &Standing)> {
+    pub(crate) fn gpu_nodes(&self) -> Vec<(NodeRef<'_>, &EffectiveVerdict)> {
         self.nodes
             .iter()
             .map(|node| self.member(node))
@@ -162,7 +162,7 @@ impl Holdings {
     }
 
     /// Its sites are in the order of `nodes`.
-    pub(crate) fn ledger<'a>(&'a self, nodes: &[(Member<'a>, &Standing)]) -> Ledger<'a> {
+    pub(crate) fn ledger<'a>(&'a self, nodes: &[(NodeRef<'a>, &EffectiveVerdict)]) -> Ledger<'a> {
         Ledger::of_cluster(
             nodes.iter().copied(),
             self.pods.iter().map(|pod| &**pod),

@@ -13,7 +13,7 @@ pub(crate) struct Metrics {
     pub(crate) nodes: GaugeVec,
     pub(crate) node_verdict: GaugeVec,
     pub(crate) silent_nodes: GaugeVec,
-    pub(crate) spared_nodes: GaugeVec,
+    pub(crate) in_mass_failure: GaugeVec,
     pub(crate) recipe_valid: GaugeVec,
     pub(crate) drift: DriftMetrics,
     pub(crate) drift_nodes: GaugeVec,
@@ -75,7 +75,7 @@ impl Metrics {
                 "Nodes whose agent's Lease has run out",
                 NO_LABELS,
             )?,
-            spared_nodes: gauge(
+            in_mass_failure: gauge(
                 "lattice_fleet_mass_event_nodes",
                 "Nodes that failed together, and so keep their labels and jobs",
                 NO_LABELS,
@@ -153,7 +153,7 @@ impl Metrics {
             &self.nodes,
             &self.node_verdict,
             &self.silent_nodes,
-            &self.spared_nodes,
+            &self.in_mass_failure,
             &self.recipe_valid,
             &self.drift_nodes,
             &self.odd_nodes,

@@ -11,9 +11,9 @@ use kube::{Api, Client};
 use lattice_common::{
     api::{ModelReport, ModelState, names, stored_time},
     cluster::call,
-    daemon::Awaiting,
+    daemon::Readiness,
     model::{
-        Access, Address, ErrorKind, ListedModel, ModelError, ModelList, Origin, http::Patience,
+        Access, Address, ErrorKind, ListedModel, ModelError, ModelList, Origin, http::RetryConfig,
     },
 };
 use tokio::{
@@ -22,10 +22,10 @@ use tokio::{
 };
 
 use super::{
+    backoff::Backoff,
     pull::{Progress, Pull},
     scrub,
-    setback::Setback,
-    space::{Floor, Limits},
+    space::{Limits, MinFree},
     store::Store,
 };
 use crate::cluster::{follow_config_map, report_part};
@@ -40,9 +40,9 @@ pub(crate) struct Follower {
     pub(crate) namespace: String,
     pub(crate) store: Store,
     pub(crate) host_path: Option<std::path::PathBuf>,
-    pub(crate) floor: Option<Floor>,
+    pub(crate) floor: Option<MinFree>,
     pub(crate) connections: usize,
-    pub(crate) patience: Patience,
+    pub(crate) patience: RetryConfig,
     pub(crate) scrub_interval: Duration,
 }
 
@@ -50,7 +50,7 @@ pub(crate) struct Follower {
 type Reports = watch::Sender<Option<BTreeMap<String, ModelReport>>>;
 
 impl Follower {
-    pub(crate) async fn run(&self, awaiting: &Awaiting) {
+    pub(crate) async fn run(&self, readiness: &Readiness) {
         let (lists, reports) = (watch::Sender::<Option<ModelList>>::default(), Reports::default());
         let config_maps = Api::<ConfigMap>::namespaced(self.client.clone(), &self.namespace);
         follow_config_map(
@@ -63,17 +63,17 @@ impl Follower {
             |all: &BTreeMap<String, ModelReport>| all.values().cloned().collect::<Vec<_>>();
         tokio::join!(
             self.keep(lists.subscribe(), &reports),
-            report_part(&self.client, &self.node, "models", reports.subscribe(), listed, awaiting),
+            report_part(&self.client, &self.node, "models", reports.subscribe(), listed, readiness),
             scrub::forever(&self.store, self.scrub_interval)
         );
     }
 
     async fn keep(&self, mut lists: watch::Receiver<Option<ModelList>>, reports: &Reports) {
-        let (mut setbacks, mut holds) = (HashMap::new(), Vec::new());
+        let (mut backoffs, mut holds) = (HashMap::new(), Vec::new());
         loop {
             let list = lists.borrow_and_update().clone();
             if let Some(list) = list {
-                let states = self.survey(&list, &setbacks).await;
+                let states = self.survey(&list, &backoffs).await;
                 drop(std::mem::replace(
                     &mut holds,
                     list.models
@@ -99,18 +99,18 @@ impl Follower {
                         outcome = self.fetch(model, &list, reports) => outcome,
                         _ = lists.wait_for(gives_way) => continue,
                     };
-                    let earlier = setbacks.remove(&version);
-                    setbacks.extend(
+                    let earlier = backoffs.remove(&version);
+                    backoffs.extend(
                         outcome
                             .err()
-                            .map(|error| (version, Setback::after(error, earlier, model, &list))),
+                            .map(|error| (version, Backoff::after(error, earlier, model, &list))),
                     );
                     continue;
                 }
             }
-            let due = setbacks
+            let due = backoffs
                 .values()
-                .map(|setback| setback.next_try)
+                .map(|backoff| backoff.next_try)
                 .filter(|at| *at > Instant::now())
                 .min();
             drop(
@@ -142,7 +142,7 @@ impl Follower {
     async fn survey(
         &self,
         list: &ModelList,
-        setbacks: &HashMap<String, Setback>,
+        backoffs: &HashMap<String, Backoff>,
     ) -> BTreeMap<String, ModelReport> {
         let mut states = BTreeMap::new();
         for model in &list.models {
@@ -151,9 +151,9 @@ impl Follower {
             let total = manifest.as_ref().map_or(0, super::store::Manifest::bytes);
             let is_whole = manifest.as_ref().is_some_and(|manifest| self.store.is_whole(manifest));
             let settled = self.settle(model, is_whole).await.and(self.require_same_path(list));
-            let setback = setbacks.get(&version).filter(|_| !is_whole);
-            let standing = setback.filter(|setback| setback.stands(model, list));
-            let error = settled.err().or(standing.map(|setback| setback.error.clone()));
+            let backoff = backoffs.get(&version).filter(|_| !is_whole);
+            let standing = backoff.filter(|backoff| backoff.stands(model, list));
+            let error = settled.err().or(standing.map(|backoff| backoff.error.clone()));
             let state = match &error {
                 Some(_) => ModelState::Failed,
                 None if is_whole => ModelState::Ready,
@@ -162,7 +162,7 @@ impl Follower {
                 None => continue,
             };
             let (reason, message) = error
-                .or_else(|| setback.map(|setback| setback.error.clone()))
+                .or_else(|| backoff.map(|backoff| backoff.error.clone()))
                 .map(|e| (e.kind, e.message))
                 .unzip();
             let bytes_done = if is_whole { total } else { 0 };

@@ -4,13 +4,13 @@
 //! hashed as it arrives. The store publishes the whole with one rename. `scrub` finds later damage, and
 //! `follow` does all this for the list that the controller publishes.
 
+mod backoff;
 mod download;
 pub(crate) mod follow;
 mod hashing;
 mod partial;
 pub(crate) mod pull;
 pub(crate) mod scrub;
-mod setback;
 pub(crate) mod space;
 pub(crate) mod store;
 

@@ -20,12 +20,12 @@ use super::{
 const MOST_DEFAULT_FLOOR: u64 = 10 << 30;
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Floor {
+pub(crate) enum MinFree {
     Bytes(u64),
     Percent(u8),
 }
 
-impl std::str::FromStr for Floor {
+impl std::str::FromStr for MinFree {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -48,7 +48,7 @@ pub(crate) struct Limits {
     /// The most that the cache may hold.
     pub(crate) budget: Option<u64>,
     /// What must stay free on its disk. Absent: a twentieth, and at most 10 GiB.
-    pub(crate) floor: Option<Floor>,
+    pub(crate) floor: Option<MinFree>,
     /// The versions that must stay. Absent: all.
     pub(crate) protected: Option<BTreeSet<String>>,
 }
@@ -93,8 +93,8 @@ pub(super) fn make_room(
         .map_err(|error| ModelError::at(store.root())(error.into()))?;
     let size = disk.blocks() * disk.fragment_size();
     let floor = match limits.floor {
-        Some(Floor::Bytes(bytes)) => bytes,
-        Some(Floor::Percent(percent)) => size / 100 * u64::from(percent),
+        Some(MinFree::Bytes(bytes)) => bytes,
+        Some(MinFree::Percent(percent)) => size / 100 * u64::from(percent),
         None => (size / 20).min(MOST_DEFAULT_FLOOR),
     };
     let (free, used) = (

@@ -1,15 +1,15 @@
-//! The agent's side of the API server: `orders` watches what it must obey, and `publisher` writes
+//! The agent's side of the API server: `inputs` watches what it must obey, and `publisher` writes
 //! what it found. An agent reads and writes only for its own node.
 
-mod mirror;
-mod orders;
+mod inputs;
 mod publisher;
+mod reflector;
 mod report_part;
 
-pub(crate) use mirror::follow_config_map;
-use mirror::{mirror, named};
-pub(crate) use orders::{Orders, Published, Watches};
+pub(crate) use inputs::{NodeInputs, ObservedState, Watches};
 pub(crate) use publisher::Publisher;
+pub(crate) use reflector::follow_config_map;
+use reflector::{named, reflect};
 pub(crate) use report_part::report_part;
 
 /// Who this agent is in the cluster.

@@ -17,14 +17,14 @@ use kube::{
 use lattice_common::{
     api::{NodeReport, NodeReportSpec, NodeReportStatus, names, stored_time},
     cluster::{ClusterError, Retry, call},
-    daemon::Awaiting,
+    daemon::Readiness,
     duration::between,
     verdict::Verdict,
 };
 use serde_json::json;
 use tokio::{sync::watch, time::Instant};
 
-use super::{Identity, Published};
+use super::{Identity, ObservedState};
 use crate::assessment::Assessment;
 
 const MANAGER: &str = "lattice-agent";
@@ -68,9 +68,9 @@ impl Publisher {
     pub(crate) async fn run(
         mut self,
         mut assessments: watch::Receiver<Option<Arc<Assessment>>>,
-        mut published: watch::Receiver<Published>,
+        mut published: watch::Receiver<ObservedState>,
         max_age: Duration,
-        awaiting: Awaiting,
+        readiness: Readiness,
     ) {
         let mut retry = Retry::default();
         loop {
@@ -80,7 +80,7 @@ impl Publisher {
                 latest.filter(|latest| between(latest.taken, Timestamp::now()) < max_age)
             {
                 if let Err(error) = self.publish(&latest, &seen).await {
-                    if awaiting.send_replace(Some(format!("the API server: {error}"))).is_none() {
+                    if readiness.send_replace(Some(format!("the API server: {error}"))).is_none() {
                         tracing::warn!(%error, "cannot publish; retrying");
                     }
                     tokio::time::sleep(retry.wait().min(Self::lease_duration(self.interval) / 4))
@@ -88,7 +88,7 @@ impl Publisher {
                     continue;
                 }
                 retry = Retry::default();
-                awaiting.send_replace(None);
+                readiness.send_replace(None);
             }
             let due = self
                 .renewed
@@ -105,7 +105,7 @@ impl Publisher {
     pub(crate) async fn publish(
         &mut self,
         assessment: &Assessment,
-        seen: &Published,
+        seen: &ObservedState,
     ) -> Result<(), ClusterError> {
         let report = &assessment.report;
         // Until the kubelet names the same boot, the controller takes the report for an old one.
@@ -128,7 +128,7 @@ impl Publisher {
         if compliant { self.label(true, seen).await } else { Ok(()) }
     }
 
-    async fn label(&self, compliant: bool, seen: &Published) -> Result<(), ClusterError> {
+    async fn label(&self, compliant: bool, seen: &ObservedState) -> Result<(), ClusterError> {
         let value = compliant.to_string();
         let Some(key) =
             self.identity.label_key.as_ref().filter(|_| seen.label.as_ref() != Some(&value))
@@ -151,7 +151,7 @@ impl Publisher {
         &mut self,
         status: &NodeReportStatus,
         owner: &OwnerReference,
-        seen: &Published,
+        seen: &ObservedState,
     ) -> Result<(), ClusterError> {
         let (api, name) = (Api::<NodeReport>::all(self.client.clone()), &self.identity.node);
         let params =

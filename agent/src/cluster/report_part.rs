@@ -8,13 +8,13 @@ use kube::{
 use lattice_common::{
     api::NodeReport,
     cluster::{Retry, call},
-    daemon::Awaiting,
+    daemon::Readiness,
 };
 use serde::Serialize;
 use serde_json::json;
 use tokio::{sync::watch, time::timeout};
 
-use super::{mirror, named};
+use super::{named, reflect};
 
 pub(crate) async fn report_part<T, Shown: Serialize>(
     client: &Client,
@@ -22,11 +22,11 @@ pub(crate) async fn report_part<T, Shown: Serialize>(
     field: &str,
     mut values: watch::Receiver<Option<T>>,
     show: impl Fn(&T) -> Shown,
-    awaiting: &Awaiting,
+    readiness: &Readiness,
 ) {
     let (sender, mut identity) = watch::channel(None);
     // A report that was deleted and made again has lost our part.
-    mirror(Api::<PartialObjectMeta<NodeReport>>::all(client.clone()), named(node), move |found| {
+    reflect(Api::<PartialObjectMeta<NodeReport>>::all(client.clone()), named(node), move |found| {
         let uid = found.ok().and_then(|reports| reports.values().next()?.metadata.uid.clone());
         sender.send_if_modified(|known| {
             uid.is_some() && std::mem::replace(known, uid.clone()) != uid
@@ -46,14 +46,14 @@ pub(crate) async fn report_part<T, Shown: Serialize>(
             .await
             {
                 let why = Some(format!("this node's report, which node-validate creates: {error}"));
-                if awaiting.send_replace(why.clone()) != why {
+                if readiness.send_replace(why.clone()) != why {
                     tracing::warn!(%error, "cannot report {field}; retrying");
                 }
                 drop(timeout(retry.wait(), identity.changed()).await);
                 continue;
             }
             retry = Retry::default();
-            awaiting.send_replace(None);
+            readiness.send_replace(None);
         }
         tokio::select! {
             _ = values.changed() => {}

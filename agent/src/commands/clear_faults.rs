@@ -10,7 +10,7 @@ use lattice_common::{
 
 use super::HostOptions;
 use crate::{
-    kernel_log::{Catalogue, Follower},
+    kernel_log::{Follower, XidPolicy},
     state,
 };
 
@@ -29,13 +29,13 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<Outcome> {
     // The agent knows which boot it judges, even if we were not given its host root.
     if memory.boot_id.is_empty() || memory.boot_id == host.boot_id() {
         memory.boot_id = host.boot_id();
-        if let Err(error) =
-            Follower::new(host.path("dev/kmsg"), Catalogue::default()).catch_up(&mut memory.ledger)
+        if let Err(error) = Follower::new(host.path("dev/kmsg"), XidPolicy::default())
+            .catch_up(&mut memory.fault_log)
         {
             tracing::warn!(?error, "clearing only the faults that the agent has recorded");
         }
     }
-    if let Some(through) = memory.ledger.counted_through {
+    if let Some(through) = memory.fault_log.counted_through {
         state::leave_clearance(
             &options.state_dir,
             &Clearance { boot_id: memory.boot_id, through },
@@ -43,7 +43,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<Outcome> {
     }
     output::print(&format!(
         "Cleared {}, from the next check on.",
-        counted(memory.ledger.faults.len(), "logged fault")
+        counted(memory.fault_log.faults.len(), "logged fault")
     ))?;
     Ok(Outcome::Done)
 }

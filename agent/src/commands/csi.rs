@@ -8,7 +8,7 @@ use kube::Api;
 use lattice_common::{
     api::names,
     cluster::Connection,
-    daemon::{Awaiting, stop_signal},
+    daemon::{Readiness, stop_signal},
     model::ModelList,
     mounts::{MountPlan, plan_name},
     output::Outcome,
@@ -69,11 +69,11 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<Outcome> {
         driver.models.clone(),
     );
 
-    let (socket, awaiting) = (options.kubelet_dir.join(grpc::SOCKET), Awaiting::default());
+    let (socket, readiness) = (options.kubelet_dir.join(grpc::SOCKET), Readiness::default());
     tokio::select! {
         () = stop => {}
         () = driver.follow_plan() => {}
-        () = report_part(&client, node, "mounts", driver.report.subscribe(), Clone::clone, &awaiting) => {}
+        () = report_part(&client, node, "mounts", driver.report.subscribe(), Clone::clone, &readiness) => {}
         served = grpc::serve(&socket, node, &driver) => served.with_context(|| format!("cannot serve {}", socket.display()))?,
     }
     // Mounts stay, so running pods notice nothing.

@@ -11,7 +11,7 @@ use lattice_common::{
 };
 
 use super::ProbeOptions;
-use crate::host::Wanted;
+use crate::host::WantedReadings;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -27,7 +27,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(options: Options) -> anyhow::Result<Outcome> {
-    let everything = Wanted { everything: true, ..Wanted::default() };
+    let everything = WantedReadings { everything: true, ..WantedReadings::default() };
     let mut readings = options.probe.prober()?.observe(everything, None).await.readings;
     if let Some(name) = &options.node_name {
         let client = options.connection.client().await?;

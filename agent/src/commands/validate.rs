@@ -16,8 +16,8 @@ use lattice_common::{
 
 use super::{ProbeOptions, gate::GateFile, validate_loop};
 use crate::{
-    cluster::{Identity, Orders, Publisher, Watches},
-    kernel_log::Catalogue,
+    cluster::{Identity, NodeInputs, Publisher, Watches},
+    kernel_log::XidPolicy,
     validator::Validator,
 };
 
@@ -60,7 +60,7 @@ pub(crate) struct Options {
     #[arg(long, default_value_t = 3, value_name = "N")]
     pub(super) recovery_checks: u32,
     #[command(flatten)]
-    catalogue: Catalogue,
+    xid_policy: XidPolicy,
     #[command(flatten)]
     connection: Connection,
 }
@@ -74,10 +74,10 @@ pub(super) struct Link {
 
 impl Link {
     /// The orders once they have all arrived, or as they stand after `patience`.
-    pub(super) async fn orders(&mut self, patience: Duration) -> Orders {
-        let orders = &mut self.watches.orders;
-        drop(tokio::time::timeout(patience, orders.wait_for(Orders::is_settled)).await);
-        orders.borrow_and_update().clone()
+    pub(super) async fn inputs(&mut self, patience: Duration) -> NodeInputs {
+        let inputs = &mut self.watches.inputs;
+        drop(tokio::time::timeout(patience, inputs.wait_for(NodeInputs::is_settled)).await);
+        inputs.borrow_and_update().clone()
     }
 }
 
@@ -93,7 +93,7 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<Outcome> {
     let mut validator = Validator::new(
         options.probe.host.host()?,
         options.probe.prober()?,
-        options.catalogue.clone(),
+        options.xid_policy.clone(),
         file,
     );
     if names_server && options.node_name.is_none() && options.connection.is_meant() {
@@ -110,13 +110,13 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<Outcome> {
         return validate_loop::run(&options, interval, validator, link, gate).await;
     }
 
-    let orders = match &mut link {
-        Some(link) => Some(link.orders(REQUEST_LIMIT).await),
+    let inputs = match &mut link {
+        Some(link) => Some(link.inputs(REQUEST_LIMIT).await),
         None => None,
     };
-    let assessment = validator.assess(orders.as_ref(), true).await;
+    let assessment = validator.assess(inputs.as_ref(), true).await;
     options.output.print(&assessment.judgement())?;
-    if let Some(awaited) = orders.as_ref().and_then(Orders::awaited) {
+    if let Some(awaited) = inputs.as_ref().and_then(NodeInputs::awaited) {
         bail!("nothing was published; still waiting for {awaited}");
     }
     if let Some(gate) = gate {

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use lattice_common::{
-    daemon::{Awaiting, stop_signal},
+    daemon::{Readiness, stop_signal},
     duration::between,
     output::Outcome,
     text::with_causes,
@@ -20,7 +20,7 @@ use super::{
     validate::{Link, Options},
 };
 use crate::{
-    assessment::Assessment, cluster::Orders, kernel_log::Bell, metrics::Metrics,
+    assessment::Assessment, cluster::NodeInputs, kernel_log::KmsgWatcher, metrics::Metrics,
     validator::Validator,
 };
 
@@ -35,13 +35,13 @@ const FIRST_ORDERS: Duration = Duration::from_secs(2);
 
 struct Loop {
     validator: Validator,
-    bell: Option<Bell>,
+    kmsg_watcher: Option<KmsgWatcher>,
     interval: Duration,
-    orders: Option<watch::Receiver<Orders>>,
+    inputs: Option<watch::Receiver<NodeInputs>>,
     assessments: watch::Sender<Option<Arc<Assessment>>>,
     gate: Option<GateFile>,
     metrics: Metrics,
-    awaiting: Awaiting,
+    readiness: Readiness,
 }
 
 pub(super) async fn run(
@@ -54,32 +54,33 @@ pub(super) async fn run(
     let stop = stop_signal()?;
     let host_name = || options.probe.host.host().ok()?.value("proc/sys/kernel/hostname");
     let node = link.as_ref().map(|link| link.node.clone()).or_else(host_name).unwrap_or_default();
-    let (registry, awaiting) = (Registry::new(), Awaiting::new(Some("the first check".to_owned())));
+    let (registry, readiness) =
+        (Registry::new(), Readiness::new(Some("the first check".to_owned())));
     let metrics = Metrics::register(&registry, node)?;
-    options.endpoint.serve(registry, &awaiting).await?;
+    options.endpoint.serve(registry, &readiness).await?;
     validator.recover_after(options.recovery_checks);
     let assessments = watch::Sender::default();
-    let mut orders = None;
+    let mut inputs = None;
     if let Some(mut link) = link {
-        link.orders(FIRST_ORDERS).await;
+        link.inputs(FIRST_ORDERS).await;
         let max_age = 2 * (interval + options.probe.probe_timeout) + Duration::from_secs(10);
         tokio::spawn(link.publisher.run(
             assessments.subscribe(),
             link.watches.published,
             max_age,
-            awaiting.clone(),
+            readiness.clone(),
         ));
-        orders = Some(link.watches.orders);
+        inputs = Some(link.watches.inputs);
     }
     let passes = Loop {
-        bell: validator.bell(),
+        kmsg_watcher: validator.kmsg_watcher(),
         validator,
         interval,
-        orders,
+        inputs,
         assessments,
         gate,
         metrics,
-        awaiting,
+        readiness,
     };
     // Stopping changes nothing in the cluster: the Lease outlasts a restart.
     tokio::select! {
@@ -97,13 +98,13 @@ impl Loop {
             if scheduled {
                 tick = Instant::now() + self.interval;
             }
-            let orders = self.orders.as_mut().map(|orders| orders.borrow_and_update().clone());
-            let assessment = Arc::new(self.validator.assess(orders.as_ref(), scheduled).await);
+            let inputs = self.inputs.as_mut().map(|inputs| inputs.borrow_and_update().clone());
+            let assessment = Arc::new(self.validator.assess(inputs.as_ref(), scheduled).await);
             let report = &assessment.report;
             if last_said.replace((report.verdict, report.message.clone())) != last_said {
                 tracing::info!(verdict = %report.verdict, reason = report.message, notes = ?assessment.notes, "judged this node");
             }
-            self.announce(&assessment, orders.as_ref());
+            self.announce(&assessment, inputs.as_ref());
             let expiry = assessment
                 .expires
                 .map(|at| Instant::now() + between(Timestamp::now(), at).min(self.interval));
@@ -111,38 +112,38 @@ impl Loop {
         }
     }
 
-    fn announce(&self, assessment: &Arc<Assessment>, orders: Option<&Orders>) {
+    fn announce(&self, assessment: &Arc<Assessment>, inputs: Option<&NodeInputs>) {
         self.metrics.record(assessment);
         // A verdict reached without the cluster's recipes must open no gate and set no label.
-        if let Some(awaited) = orders.and_then(Orders::awaited) {
+        if let Some(awaited) = inputs.and_then(NodeInputs::awaited) {
             self.assessments.send_replace(None);
-            self.awaiting.send_replace(Some(awaited));
+            self.readiness.send_replace(Some(awaited));
             return;
         }
         self.write_gate(assessment);
         self.assessments.send_replace(Some(assessment.clone()));
-        if orders.is_none() {
-            self.awaiting.send_replace(None);
+        if inputs.is_none() {
+            self.readiness.send_replace(None);
         }
     }
 
     async fn wait(&mut self, until: Instant) {
         loop {
             let new_orders = async {
-                match &mut self.orders {
-                    Some(orders) => orders.changed().await,
+                match &mut self.inputs {
+                    Some(inputs) => inputs.changed().await,
                     None => std::future::pending().await,
                 }
             };
-            let bell = async {
-                match &self.bell {
-                    Some(bell) => bell.rings().await,
+            let kmsg_watcher = async {
+                match &self.kmsg_watcher {
+                    Some(kmsg_watcher) => kmsg_watcher.rings().await,
                     None => std::future::pending().await,
                 }
             };
             tokio::select! {
                 () = sleep_until(until) => return,
-                Ok(()) = bell => {}
+                Ok(()) = kmsg_watcher => {}
                 Ok(()) = new_orders => return,
                 () = sleep(LOG_PERIOD) => {}
             }
@@ -154,10 +155,10 @@ impl Loop {
     }
 
     async fn raise_alarm(&mut self) {
-        let orders = self.orders.as_ref().map(|orders| orders.borrow().clone());
-        let is_heard = orders.as_ref().is_none_or(|orders| orders.awaited().is_none());
+        let inputs = self.inputs.as_ref().map(|inputs| inputs.borrow().clone());
+        let is_heard = inputs.as_ref().is_none_or(|inputs| inputs.awaited().is_none());
         if let Some(assessment) =
-            is_heard.then(|| self.validator.assess_news(orders.as_ref())).flatten().map(Arc::new)
+            is_heard.then(|| self.validator.assess_news(inputs.as_ref())).flatten().map(Arc::new)
         {
             self.assessments.send_replace(Some(assessment.clone()));
             sleep(HEAD_START).await;

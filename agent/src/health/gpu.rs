@@ -7,7 +7,7 @@ use lattice_common::verdict::{Check, GpuId};
 use super::{
     Finding,
     driver::{LOST_ACCESS, NVML_ANSWERS},
-    roster::{Member, Presence},
+    inventory::{ExpectedGpu, Presence},
 };
 use crate::{
     gpu::{Code, Fabric, Gpu},
@@ -22,7 +22,7 @@ const HARDWARE_SLOWDOWNS: [(u64, &str); 3] =
 const SOFTWARE_THERMAL_SLOWDOWN: u64 = 0x20;
 const BY_RESET: &str = "a GPU reset or a reboot";
 
-pub(super) fn findings(member: &Member<'_>, observation: &Observation) -> Vec<Check> {
+pub(super) fn findings(member: &ExpectedGpu<'_>, observation: &Observation) -> Vec<Check> {
     let (id, answers) = (&member.id, "the GPU answers");
     let failed = |name, actual: String| Finding::failed(name, answers, actual).on(id);
     let unknown = |actual: String| Finding::unknown("gpu-unreadable", answers, actual).on(id);

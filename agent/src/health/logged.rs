@@ -2,27 +2,35 @@
 
 use lattice_common::verdict::{Check, GpuId};
 
-use super::{Evidence, Finding, roster::Member};
+use super::{Evidence, Finding, inventory::ExpectedGpu};
 use crate::kernel_log::{Action, Fault, Kind, LogError};
 
 const CLEARED_BY: &str = "a reboot, or `lattice node clear-faults` after a reset";
 
-pub(super) fn findings(evidence: &Evidence<'_>, roster: &[Member<'_>]) -> Vec<Check> {
-    let faults = evidence.ledger.faults.iter().filter_map(|fault| finding(fault, evidence, roster));
+pub(super) fn findings(evidence: &Evidence<'_>, expected_gpus: &[ExpectedGpu<'_>]) -> Vec<Check> {
+    let faults = evidence
+        .fault_log
+        .faults
+        .iter()
+        .filter_map(|fault| finding(fault, evidence, expected_gpus));
     faults.chain(evidence.log_error.map(unread)).collect()
 }
 
-fn finding(fault: &Fault, evidence: &Evidence<'_>, roster: &[Member<'_>]) -> Option<Check> {
+fn finding(
+    fault: &Fault,
+    evidence: &Evidence<'_>,
+    expected_gpus: &[ExpectedGpu<'_>],
+) -> Option<Check> {
     let error = &fault.error;
-    let action = evidence.catalogue.action(error);
+    let action = evidence.xid_policy.action(error);
     let finding = match error.kind {
         _ if action == Action::Ignore => return None,
         Kind::Xid => {
-            let listed = roster.iter().find(|member| member.address == Some(error.address));
+            let listed = expected_gpus.iter().find(|member| member.address == Some(error.address));
             let id = listed.map_or_else(
                 || GpuId {
                     address: error.address.into(),
-                    uuid: evidence.ledger.uuids.get(&error.address).cloned(),
+                    uuid: evidence.fault_log.uuids.get(&error.address).cloned(),
                     serial: None,
                 },
                 |member| member.id.clone(),

@@ -1,34 +1,34 @@
 //! Judging the GPUs with no recipe. Everything here is a pure function of what was observed.
 //!
-//! The `roster` says which GPUs there should be; `driver`, `gpu` and `logged` then give the
+//! The `expected_gpus` says which GPUs there should be; `driver`, `gpu` and `logged` then give the
 //! findings about the node, about each GPU and from the kernel log.
 
 mod driver;
 mod finding;
 mod gpu;
+mod inventory;
 mod logged;
-mod roster;
 
 pub(crate) use finding::Finding;
+pub(crate) use inventory::Inventory;
 use lattice_common::{
     api::GpuReport,
     text::counted,
     verdict::{Check, Status},
 };
-pub(crate) use roster::Inventory;
 
 use crate::{
     gpu::Load,
-    kernel_log::{Catalogue, Ledger, LogError},
+    kernel_log::{FaultLog, LogError, XidPolicy},
     probe::Observation,
 };
 
 pub(crate) struct Evidence<'a> {
     pub(crate) observation: &'a Observation,
     pub(crate) inventory: &'a Inventory,
-    pub(crate) ledger: &'a Ledger,
+    pub(crate) fault_log: &'a FaultLog,
     pub(crate) log_error: Option<&'a LogError>,
-    pub(crate) catalogue: &'a Catalogue,
+    pub(crate) xid_policy: &'a XidPolicy,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -45,20 +45,22 @@ pub(crate) struct GpuState {
 }
 
 pub(crate) fn assess(evidence: &Evidence<'_>) -> Health {
-    let roster = roster::call(evidence);
+    let expected_gpus = inventory::match_gpus(evidence);
     let mut checks = driver::findings(evidence.observation);
-    checks.extend(roster.iter().flat_map(|member| gpu::findings(member, evidence.observation)));
-    checks.extend(logged::findings(evidence, &roster));
+    checks.extend(
+        expected_gpus.iter().flat_map(|member| gpu::findings(member, evidence.observation)),
+    );
+    checks.extend(logged::findings(evidence, &expected_gpus));
     if !checks.iter().any(Check::blocks) {
         checks.push(Check {
             name: "health.gpus".to_owned(),
             expected: "every GPU healthy".to_owned(),
-            actual: counted(roster.len(), "healthy GPU"),
+            actual: counted(expected_gpus.len(), "healthy GPU"),
             status: Status::Pass,
             ..Check::default()
         });
     }
-    Health { checks, gpus: roster.iter().map(roster::Member::state).collect() }
+    Health { checks, gpus: expected_gpus.iter().map(inventory::ExpectedGpu::state).collect() }
 }
 
 impl GpuState {

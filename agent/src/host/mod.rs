@@ -17,7 +17,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-pub(crate) use wanted::Wanted;
+pub(crate) use wanted::WantedReadings;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_LINKS: usize = 40;

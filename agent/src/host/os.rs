@@ -6,7 +6,7 @@ use lattice_common::snapshot::{Readings, Values, secrets::may_be_secret, section
 use procfs::{FromBufRead, KernelModules};
 
 use super::Host;
-use super::Wanted;
+use super::WantedReadings;
 
 const DEFAULT_SYSCTLS: [&str; 6] = [
     "/proc/sys/kernel/osrelease",
@@ -29,7 +29,7 @@ const UNLISTED_SYSCTLS: &str = "net dev/cdrom fs/binfmt_misc abi/cp15_barrier ab
     vm/stat_refresh";
 
 /// Everything but the sysctls, which can hang.
-pub(crate) fn read_files(host: &Host, wanted: &Wanted) -> Readings {
+pub(crate) fn read_files(host: &Host, wanted: &WantedReadings) -> Readings {
     let release = host
         .read("etc/os-release")
         .or_else(|error| host.read("usr/lib/os-release").map_err(|_| error));
@@ -55,7 +55,7 @@ pub(crate) fn read_files(host: &Host, wanted: &Wanted) -> Readings {
     readings
 }
 
-pub(crate) fn read_sysctls(host: &Host, wanted: &Wanted) -> Readings {
+pub(crate) fn read_sysctls(host: &Host, wanted: &WantedReadings) -> Readings {
     let mut values = Values::new();
     if wanted.everything {
         walk_sysctls(host, "/proc/sys", &mut values);
@@ -183,7 +183,7 @@ mod tests {
     #[test]
     fn an_unreadable_module_list_is_a_gap_and_not_an_empty_list() {
         let (_root, host) = host_with(&[("proc/cmdline", "ro")]);
-        let readings = read_files(&host, &Wanted::default());
+        let readings = read_files(&host, &WantedReadings::default());
         assert!(readings.section(section::OS_KMOD).is_none());
         assert!(readings.gap(section::OS_KMOD).unwrap().contains("proc/modules"));
     }
@@ -198,14 +198,18 @@ mod tests {
             ("etc/shadow", "secret"),
         ]);
         let keys = ["/proc/sys/kernel/named", "/etc/shadow", "/proc/sys/../../etc/shadow"];
-        let named =
-            Wanted::named(keys.map(|key| format!("OS.sysctl.{key}").parse().unwrap()).iter());
-        let read = |wanted: &Wanted| {
+        let named = WantedReadings::named(
+            keys.map(|key| format!("OS.sysctl.{key}").parse().unwrap()).iter(),
+        );
+        let read = |wanted: &WantedReadings| {
             let readings = read_sysctls(&host, wanted);
             readings.section(section::OS_SYSCTL).unwrap().data.values().cloned().collect::<Vec<_>>()
         };
         assert_eq!(read(&named), ["1", "6.8"]);
-        assert_eq!(read(&Wanted { everything: true, ..Wanted::default() }), ["1", "6.8", "2"]);
+        assert_eq!(
+            read(&WantedReadings { everything: true, ..WantedReadings::default() }),
+            ["1", "6.8", "2"]
+        );
     }
 
     proptest! {

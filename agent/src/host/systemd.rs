@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, io::ErrorKind, time::Duration};
 
 use lattice_common::snapshot::{Readings, Values};
 
-use super::Wanted;
+use super::WantedReadings;
 use super::{
     Host,
     dbus::{Connection, Value},
@@ -17,7 +17,7 @@ const NOT_IN_AICR: [&str; 6] =
     ["AllowedCPUs", "AllowedMemoryNodes", "Asserts", "BPFProgram", "BusName", "Id"];
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 
-pub(crate) fn read(host: &Host, wanted: &Wanted) -> Readings {
+pub(crate) fn read(host: &Host, wanted: &WantedReadings) -> Readings {
     let mut readings = Readings::default();
     if let Err(error) = read_units(host, wanted, &mut readings) {
         readings.insert_gap(
@@ -28,7 +28,7 @@ pub(crate) fn read(host: &Host, wanted: &Wanted) -> Readings {
     readings
 }
 
-fn read_units(host: &Host, wanted: &Wanted, into: &mut Readings) -> std::io::Result<()> {
+fn read_units(host: &Host, wanted: &WantedReadings, into: &mut Readings) -> std::io::Result<()> {
     let mut connection = Connection::open(&host.path("run/systemd/private"), ANSWER_LIMIT)?;
     let named = wanted.sections().filter_map(|section| section.strip_prefix("SystemD."));
     for unit in DEFAULT_UNITS.into_iter().chain(named).collect::<BTreeSet<_>>() {

@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 /// Which of the readings that are many, or risky to take, are needed.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Wanted {
+pub(crate) struct WantedReadings {
     pub(crate) everything: bool,
     pub(crate) named: BTreeMap<String, BTreeSet<String>>,
 }
 
-impl Wanted {
+impl WantedReadings {
     pub(crate) fn named<'a>(names: impl Iterator<Item = &'a ReadingName>) -> Self {
         let mut wanted = Self::default();
         for name in names {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    Catalogue, Ledger,
+    FaultLog, XidPolicy,
     parse::{Parser, Record},
 };
 
@@ -28,7 +28,7 @@ pub(crate) enum LogError {
 
 pub(crate) struct Follower {
     path: PathBuf,
-    catalogue: Catalogue,
+    xid_policy: XidPolicy,
     open: Option<Open>,
 }
 
@@ -41,20 +41,20 @@ struct Open {
 }
 
 impl Follower {
-    pub(crate) fn new(path: PathBuf, catalogue: Catalogue) -> Self {
-        Self { path, catalogue, open: None }
+    pub(crate) fn new(path: PathBuf, xid_policy: XidPolicy) -> Self {
+        Self { path, xid_policy, open: None }
     }
 
     /// Records what has been logged since the last call. Returns whether any of it is news.
-    pub(crate) fn catch_up(&mut self, ledger: &mut Ledger) -> Result<bool, LogError> {
-        self.read(ledger).map_err(|error| match error.kind() {
+    pub(crate) fn catch_up(&mut self, fault_log: &mut FaultLog) -> Result<bool, LogError> {
+        self.read(fault_log).map_err(|error| match error.kind() {
             ErrorKind::TimedOut => LogError::Behind,
             ErrorKind::NotFound => LogError::Absent(self.path.clone()),
             _ => LogError::Unreadable(format!("cannot read {}: {error}", self.path.display())),
         })
     }
 
-    fn read(&mut self, ledger: &mut Ledger) -> io::Result<bool> {
+    fn read(&mut self, fault_log: &mut FaultLog) -> io::Result<bool> {
         let now = self.path.metadata()?;
         let is_current = |open: &Open| {
             let same_file =
@@ -86,7 +86,7 @@ impl Follower {
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => continue,
                 Err(error) => return Err(error),
             }
-            news |= open.take_line(ledger, &self.catalogue);
+            news |= open.take_line(fault_log, &self.xid_policy);
             if started.elapsed() > READ_LIMIT {
                 break Err(ErrorKind::TimedOut.into());
             }
@@ -103,13 +103,13 @@ impl Open {
         Ok(Self { reader, offset: 0, line: Vec::new(), parser: Parser::default() })
     }
 
-    fn take_line(&mut self, ledger: &mut Ledger, catalogue: &Catalogue) -> bool {
+    fn take_line(&mut self, fault_log: &mut FaultLog, xid_policy: &XidPolicy) -> bool {
         let text = String::from_utf8_lossy(&self.line);
         let record = Record::parse(text.trim_end()).filter(|record| record.from_kernel);
         let news = record.is_some_and(|record| {
             self.parser
                 .parse(record.text)
-                .is_some_and(|line| ledger.record(record.sequence, line, catalogue))
+                .is_some_and(|line| fault_log.record(record.sequence, line, xid_policy))
         });
         self.line.clear();
         news
@@ -126,21 +126,21 @@ mod tests {
     fn follows_a_file_through_half_lines_and_truncation() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("kmsg");
-        let (mut follower, mut ledger) =
-            (Follower::new(path.clone(), Catalogue::default()), Ledger::default());
-        assert_eq!(follower.catch_up(&mut ledger), Err(LogError::Absent(path.clone())));
+        let (mut follower, mut fault_log) =
+            (Follower::new(path.clone(), XidPolicy::default()), FaultLog::default());
+        assert_eq!(follower.catch_up(&mut fault_log), Err(LogError::Absent(path.clone())));
         let mut file = File::create(&path).unwrap();
         let mut after = |text: &str| {
             file.write_all(text.as_bytes()).unwrap();
-            follower.catch_up(&mut ledger).unwrap()
+            follower.catch_up(&mut fault_log).unwrap()
         };
         assert!(!after("6,1,1,-;hello\n SUBSYSTEM=pci\n"));
         assert!(!after("4,2,2,-;NVRM: Xid (PCI:0000:18:00): 10"));
         assert!(after("9, timeout\n"));
         fs::write(&path, "4,3,3,-;NVRM: Xid (PCI:0000:18:00): 79, lost").unwrap();
-        assert_eq!(follower.catch_up(&mut ledger), Ok(true));
+        assert_eq!(follower.catch_up(&mut fault_log), Ok(true));
         assert_eq!(
-            ledger.faults.iter().map(|fault| fault.error.code).collect::<Vec<_>>(),
+            fault_log.faults.iter().map(|fault| fault.error.code).collect::<Vec<_>>(),
             [109, 79]
         );
     }

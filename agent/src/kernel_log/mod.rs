@@ -1,16 +1,16 @@
 //! Xid and SXid errors from the kernel log.
 //!
-//! `follower` reads records, `parse` finds the errors among them, the `ledger` counts them for
-//! this boot, and the `catalogue` says what each one calls for.
+//! `follower` reads records, `parse` finds the errors among them, the `fault_log` counts them for
+//! this boot, and the `xid_policy` says what each one calls for.
 
-mod bell;
-mod catalogue;
+mod fault_log;
 mod follower;
-mod ledger;
 mod parse;
+mod watcher;
+mod xid_policy;
 
-pub(crate) use bell::Bell;
-pub(crate) use catalogue::{Action, Catalogue, recovery_action};
+pub(crate) use fault_log::{Fault, FaultLog};
 pub(crate) use follower::{Follower, LogError};
-pub(crate) use ledger::{Fault, Ledger};
 pub(crate) use parse::{Kind, LoggedError};
+pub(crate) use watcher::KmsgWatcher;
+pub(crate) use xid_policy::{Action, XidPolicy, recovery_action};

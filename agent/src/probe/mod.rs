@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     gpu::{Gpu, StartError, System},
     host::{
-        Host, Wanted,
+        Host, WantedReadings,
         driver::{Library, Module},
         pci::Bus,
     },
@@ -40,7 +40,7 @@ enum Part {
 struct Request {
     host: Host,
     library: Option<PathBuf>,
-    wanted: Wanted,
+    wanted: WantedReadings,
     parts: BTreeSet<Part>,
 }
 

@@ -9,7 +9,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Message, Nvml, Observation, Part, Request, Wanted};
+use super::{Message, Nvml, Observation, Part, Request, WantedReadings};
 use crate::host::Host;
 
 pub(crate) struct Prober {
@@ -28,7 +28,7 @@ impl Prober {
     /// During `maintenance`, NVML is left alone.
     pub(crate) async fn observe(
         &mut self,
-        wanted: Wanted,
+        wanted: WantedReadings,
         maintenance: Option<String>,
     ) -> Observation {
         let mut observation = Observation::default();
@@ -120,7 +120,7 @@ mod tests {
             unkillable,
             BTreeSet::from([Part::Files, Part::Sysctls, Part::Units, Part::Nvml]),
         ));
-        let observation = prober.observe(Wanted::default(), None).await;
+        let observation = prober.observe(WantedReadings::default(), None).await;
         assert_eq!(observation.interrupted.unwrap(), "timed out: no answer within 20s");
         assert_eq!(prober.stuck.len(), 1);
     }

@@ -11,7 +11,7 @@ use lattice_common::{
 };
 use lattice_controller::{
     drift::{odd_ones_out, odd_ones_table},
-    fleet::{Member, Standing},
+    fleet::{EffectiveVerdict, NodeRef},
 };
 use serde::Serialize;
 
@@ -33,7 +33,7 @@ struct Row<'a> {
 
 impl<'a> Row<'a> {
     /// A report that no longer holds is not shown.
-    fn of((member, standing): &(Member<'a>, &'a Standing)) -> Self {
+    fn of((member, standing): &(NodeRef<'a>, &'a EffectiveVerdict)) -> Self {
         let report = member.current_report(standing);
         let reading = |name, key| report?.readings.get(name, key);
         Self {

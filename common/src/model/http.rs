@@ -20,14 +20,16 @@ const MOST_RATE_LIMITS: u32 = 20;
 const LONGEST_PAUSE: Duration = Duration::from_hours(1);
 
 #[derive(Debug, Clone, Copy)]
-pub struct Patience {
+pub struct RetryConfig {
     /// A connection that is silent for this long is dropped.
     pub stall: Duration,
     /// Failures in a row before giving up.
     pub tries: u32,
 }
 
-impl Default for Patience {
+pub use RetryConfig as Patience;
+
+impl Default for RetryConfig {
     fn default() -> Self {
         Self { stall: Duration::from_secs(15), tries: 6 }
     }
@@ -36,7 +38,7 @@ impl Default for Patience {
 pub struct Http {
     client: Client,
     token: Option<(url::Origin, HeaderValue)>,
-    pub patience: Patience,
+    pub patience: RetryConfig,
     /// One rate limit holds back every connection.
     paused_until: Mutex<Instant>,
 }
@@ -48,7 +50,7 @@ pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 impl Http {
     pub(super) fn new(
         token: Option<(url::Origin, &str)>,
-        patience: Patience,
+        patience: RetryConfig,
     ) -> Result<Self, ModelError> {
         let bearer = |(origin, token): (url::Origin, &str)| {
             let mut value = HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| {

@@ -189,7 +189,7 @@ impl Origin {
     pub fn open(
         address: &Address,
         access: &Access,
-        patience: http::Patience,
+        patience: http::RetryConfig,
     ) -> Result<Self, ModelError> {
         let (kind, token) = match address {
             Address::Hub(repository) => {

@@ -11,7 +11,7 @@ use object_store::{
 };
 use reqwest::{Method, Url};
 
-use super::{Access, Checksum, ErrorKind, ModelError, ModelFile, http::Patience};
+use super::{Access, Checksum, ErrorKind, ModelError, ModelFile, http};
 
 /// Without it the cloud's metadata address is never asked.
 const USE_INSTANCE_ROLE: &str = "LATTICE_S3_INSTANCE_CREDENTIALS";
@@ -46,7 +46,11 @@ impl From<object_store::Error> for ModelError {
 }
 
 impl Bucket {
-    pub(super) fn new(uri: &str, access: &Access, patience: Patience) -> Result<Self, ModelError> {
+    pub(super) fn new(
+        uri: &str,
+        access: &Access,
+        patience: http::RetryConfig,
+    ) -> Result<Self, ModelError> {
         let rest = uri
             .strip_prefix("s3://")
             .ok_or_else(|| invalid(format_args!("`{uri}` is not s3://BUCKET/PREFIX/")))?;

@@ -9,7 +9,7 @@ use lattice_common::{
 
 use super::{
     Ledger, Queue, Shape, Wait,
-    room::{MILLI_GPU, Need, Room},
+    resources::{MILLI_GPU, Requests, Resources},
     shape::Mismatch,
 };
 use crate::compile::gpu::Grant;
@@ -59,7 +59,7 @@ struct Survey<'a> {
     short: BTreeMap<&'a str, usize>,
 }
 
-fn survey<'a>(shape: &'a Shape, need: &Need, ledger: &'a Ledger<'_>) -> Survey<'a> {
+fn survey<'a>(shape: &'a Shape, need: &Requests, ledger: &'a Ledger<'_>) -> Survey<'a> {
     let mut survey = Survey::default();
     let gpu_resource = shape.gpu.resource();
     for site in &ledger.sites {
@@ -80,7 +80,7 @@ fn survey<'a>(shape: &'a Shape, need: &Need, ledger: &'a Ledger<'_>) -> Survey<'
             }
             None => None,
         };
-        let fits = |room: &Room| {
+        let fits = |room: &Resources| {
             Some(room.fits(need, shape.workers, &site.total))
                 .filter(|fits| !shape.one_node || *fits == shape.workers)
                 .unwrap_or(0)

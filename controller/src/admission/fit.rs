@@ -10,7 +10,7 @@ use std::{
 
 use super::{
     Ledger, Shape,
-    room::{CPU, MEMORY, Need, PODS, Room},
+    resources::{CPU, MEMORY, PODS, Requests, Resources},
 };
 
 /// A ranking by load looks no further than this.
@@ -20,12 +20,12 @@ const MOST_RANKED: usize = 256;
 const JUDGED_AT_ONCE: usize = 4;
 
 /// Workers for each site.
-pub(super) type Placement = Vec<(usize, u32)>;
+pub(super) type Assignment = Vec<(usize, u32)>;
 
 /// A shape, in the ledger's terms.
-pub(super) struct Demand<'a> {
+pub(super) struct PodSetRequest<'a> {
     pub(super) shape: &'a Shape,
-    pub(super) need: Need,
+    pub(super) need: Requests,
     selection: usize,
     /// The demands of its gang's other pod sets.
     others: Range<usize>,
@@ -44,10 +44,10 @@ struct Selection<'a> {
     open: Option<BTreeSet<(i64, usize, usize)>>,
 }
 
-pub(super) struct Floor<'a> {
+pub(super) struct FreeCapacity<'a> {
     pub(super) ledger: &'a Ledger<'a>,
-    pub(super) demands: Vec<Demand<'a>>,
-    free: Vec<Room>,
+    pub(super) demands: Vec<PodSetRequest<'a>>,
+    free: Vec<Resources>,
     /// Zero for a site that is in none.
     domains: Vec<usize>,
     selections: Vec<Selection<'a>>,
@@ -67,7 +67,7 @@ impl Selection<'_> {
             .get_or_insert_with(|| site.unfit.is_none() && self.shape.mismatch(site).is_none())
     }
 
-    fn amount(&self, room: &Room) -> i64 {
+    fn amount(&self, room: &Resources) -> i64 {
         if self.by_cards {
             room.cards
                 .iter()
@@ -80,15 +80,15 @@ impl Selection<'_> {
     }
 }
 
-impl Demand<'_> {
+impl PodSetRequest<'_> {
     /// How many of `wanted` workers a room takes. A volume can require that it take all or none.
-    pub(super) fn fits(&self, room: &Room, wanted: u32, total: &Room) -> u32 {
+    pub(super) fn fits(&self, room: &Resources, wanted: u32, total: &Resources) -> u32 {
         let fits = room.fits(&self.need, wanted, total);
         if self.shape.one_node && fits < self.shape.workers { 0 } else { fits }
     }
 }
 
-impl<'a> Floor<'a> {
+impl<'a> FreeCapacity<'a> {
     pub(super) fn new(
         ledger: &'a Ledger<'a>,
         shapes: &[&'a Shape],
@@ -108,7 +108,7 @@ impl<'a> Floor<'a> {
                 });
                 selections.len() - 1
             });
-            Demand {
+            PodSetRequest {
                 shape,
                 need,
                 selection,
@@ -123,7 +123,7 @@ impl<'a> Floor<'a> {
             demands.extend(shape.pod_sets().skip(1).map(&mut demand));
             demands[number].others = first..demands.len();
         }
-        let needed = |demand: &Demand<'_>, resource| {
+        let needed = |demand: &PodSetRequest<'_>, resource| {
             demand
                 .need
                 .amounts
@@ -156,7 +156,7 @@ impl<'a> Floor<'a> {
         }
     }
 
-    pub(super) fn free(&self, site: usize) -> &Room {
+    pub(super) fn free(&self, site: usize) -> &Resources {
         &self.free[site]
     }
 
@@ -173,8 +173,8 @@ impl<'a> Floor<'a> {
     }
 
     /// What is taken may be more than is free: that keeps it for whoever is waiting for the rest.
-    pub(super) fn take(&mut self, site: usize, claim: &Room) {
-        self.free[site] -= claim;
+    pub(super) fn take(&mut self, site: usize, allocation: &Resources) {
+        self.free[site] -= allocation;
         let (usable, domain) = (self.is_usable(site), self.domains[site]);
         self.entries[site].retain_mut(|(selection, amount)| {
             let selection = &mut self.selections[*selection];
@@ -206,39 +206,41 @@ impl<'a> Floor<'a> {
     }
 
     /// Undoes [`Self::take`]. Only gangs of several pod sets need it, so the sets are simply built anew.
-    pub(super) fn give_back(&mut self, claims: &[(usize, Room)]) {
-        if claims.is_empty() {
+    pub(super) fn give_back(&mut self, allocations: &[(usize, Resources)]) {
+        if allocations.is_empty() {
             return;
         }
-        for (site, claim) in claims {
-            self.free[*site] += claim;
+        for (site, allocation) in allocations {
+            self.free[*site] += allocation;
         }
         self.entries.iter_mut().for_each(Vec::clear);
         self.selections.iter_mut().for_each(|selection| selection.open = None);
     }
 
     /// Places every pod and takes their room, or places none.
-    pub(super) fn place(&mut self, demand: usize) -> Option<Placement> {
-        let (mut placement, mut claims) = (Placement::new(), Vec::new());
+    pub(super) fn place(&mut self, demand: usize) -> Option<Assignment> {
+        let (mut placement, mut allocations) = (Assignment::new(), Vec::new());
         for number in self.pod_sets(demand) {
             let Some(sites) = self.find_sites(number) else {
                 self.demands[demand].no_room = true;
-                self.give_back(&claims);
+                self.give_back(&allocations);
                 return None;
             };
             for &(site, workers) in &sites {
                 let total = &self.ledger.sites[site].total;
-                let claim = self.free[site].claim(&self.demands[number].need, workers, total);
-                self.take(site, &claim);
-                claims.push((site, claim));
+                let allocation =
+                    self.free[site].allocation(&self.demands[number].need, workers, total);
+                self.take(site, &allocation);
+                allocations.push((site, allocation));
             }
             placement.extend(sites);
         }
         Some(placement)
     }
 
-    fn find_sites(&mut self, number: usize) -> Option<Placement> {
-        let Demand { selection, no_room: false, no_single_domain, .. } = self.demands[number]
+    fn find_sites(&mut self, number: usize) -> Option<Assignment> {
+        let PodSetRequest { selection, no_room: false, no_single_domain, .. } =
+            self.demands[number]
         else {
             return None;
         };
@@ -270,7 +272,7 @@ impl<'a> Floor<'a> {
             .filter(|(_, workers)| *workers > 0)
     }
 
-    fn anywhere(&self, number: usize) -> Option<Placement> {
+    fn anywhere(&self, number: usize) -> Option<Assignment> {
         let (shape, mut candidates) = (self.demands[number].shape, self.candidates(number, false));
         let mut ranked: Vec<_> =
             candidates.by_ref().take(if shape.by_load { MOST_RANKED } else { 0 }).collect();
@@ -288,9 +290,9 @@ impl<'a> Floor<'a> {
         fill(ranked.into_iter().chain(candidates).chain(last_resort), shape.workers)
     }
 
-    fn within_one_domain(&self, number: usize) -> Option<Placement> {
+    fn within_one_domain(&self, number: usize) -> Option<Assignment> {
         let workers = self.demands[number].shape.workers;
-        let mut found: HashMap<usize, (u32, Placement)> = HashMap::new();
+        let mut found: HashMap<usize, (u32, Assignment)> = HashMap::new();
         for (site, fits) in
             self.candidates(number, false).filter(|(site, _)| self.domains[*site] != 0)
         {
@@ -309,7 +311,7 @@ impl<'a> Floor<'a> {
 pub(super) fn fill(
     candidates: impl Iterator<Item = (usize, u32)>,
     mut workers: u32,
-) -> Option<Placement> {
+) -> Option<Assignment> {
     let mut placement = Vec::new();
     for (site, fits) in candidates.filter(|(_, fits)| *fits > 0) {
         placement.push((site, fits.min(workers)));

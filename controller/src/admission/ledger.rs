@@ -11,12 +11,12 @@ use kube::ResourceExt;
 
 use super::{
     Shape,
-    room::{Card, CardNeed, MILLI_GPU, Need, Room},
+    resources::{Card, CardRequest, MILLI_GPU, Requests, Resources},
 };
 use crate::{
     compile::gpu::Grant,
     fleet::{
-        Member, Standing,
+        EffectiveVerdict, NodeRef,
         devices::{self, DraClaim, DraDevice},
         pods::PodFacts,
     },
@@ -24,7 +24,7 @@ use crate::{
 
 /// One node, as admission sees it.
 #[derive(Debug, Clone)]
-pub struct Site<'a> {
+pub struct NodeInfo<'a> {
     pub name: &'a str,
     /// With what DRA says about its GPUs, where no label does.
     pub labels: Cow<'a, BTreeMap<String, String>>,
@@ -34,23 +34,23 @@ pub struct Site<'a> {
     pub load: Option<u32>,
     pub(super) taints: &'a [Taint],
     pub(super) models: &'a [lattice_common::api::ModelReport],
-    pub(super) total: Room,
-    pub(super) free: Room,
+    pub(super) total: Resources,
+    pub(super) free: Resources,
     /// Held by jobs that are stopping.
-    pub(super) leaving: Room,
+    pub(super) leaving: Resources,
     /// Held by pods that no amount of waiting removes: services, and other tools'.
-    pub(super) lasting: Room,
+    pub(super) lasting: Resources,
     card_ids: Vec<String>,
     /// Some plugin versions register cards in MiB while advertising memory in larger units.
     card_scale: i64,
 }
 
 /// What one attempt holds on each site.
-pub(super) type Holding = Vec<(usize, Room)>;
+pub(super) type Holding = Vec<(usize, Resources)>;
 
 #[derive(Debug, Clone)]
 pub struct Ledger<'a> {
-    pub sites: Vec<Site<'a>>,
+    pub sites: Vec<NodeInfo<'a>>,
     by_name: HashMap<&'a str, usize>,
     resources: HashMap<String, usize>,
     /// Each DRA device's site and resource.
@@ -72,7 +72,7 @@ impl Default for Ledger<'_> {
     }
 }
 
-impl Site<'_> {
+impl NodeInfo<'_> {
     /// In thousandths of a card.
     pub fn total_gpus(&self) -> i64 {
         self.total.get(MILLI_GPU)
@@ -91,7 +91,7 @@ impl Site<'_> {
 impl<'a> Ledger<'a> {
     /// The nodes, in this order, less what bound pods and DRA claims hold.
     pub fn of_cluster<'n>(
-        nodes: impl IntoIterator<Item = (Member<'a>, &'n Standing)>,
+        nodes: impl IntoIterator<Item = (NodeRef<'a>, &'n EffectiveVerdict)>,
         pods: impl IntoIterator<Item = &'a PodFacts>,
         dra_devices: impl IntoIterator<Item = &'a DraDevice>,
         dra_claims: impl IntoIterator<Item = &'a DraClaim>,
@@ -133,13 +133,13 @@ impl<'a> Ledger<'a> {
         self.resources.get(name).copied().unwrap_or(self.resources.len())
     }
 
-    pub fn site(&self, name: &str) -> Option<&Site<'a>> {
+    pub fn site(&self, name: &str) -> Option<&NodeInfo<'a>> {
         self.by_name.get(name).map(|index| &self.sites[*index])
     }
 
     pub fn add_node(
         &mut self,
-        member: Member<'a>,
+        member: NodeRef<'a>,
         unfit: Option<String>,
         load: Option<u32>,
         dra: &[&'a DraDevice],
@@ -170,7 +170,7 @@ impl<'a> Ledger<'a> {
             .report
             .filter(|_| unfit.is_none())
             .map(|report| i64::from(report.healthy_gpus) * 1000);
-        let mut total = Room::default();
+        let mut total = Resources::default();
         for (name, amount) in &amounts {
             let unit = devices::unit_milli(name, &labels);
             let amount = healthy
@@ -191,13 +191,13 @@ impl<'a> Ledger<'a> {
             total.add(MILLI_GPU, 1000);
         }
         self.by_name.insert(member.name(), index);
-        self.sites.push(Site {
+        self.sites.push(NodeInfo {
             name: member.name(),
             taints: node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default(),
             models: member.report.and_then(|report| report.models.as_deref()).unwrap_or_default(),
             free: total.clone(),
-            leaving: Room::default(),
-            lasting: Room::default(),
+            leaving: Resources::default(),
+            lasting: Resources::default(),
             card_ids: cards.into_iter().map(|card| card.uuid).collect(),
             labels,
             unfit,
@@ -211,8 +211,8 @@ impl<'a> Ledger<'a> {
     pub fn add_pod(&mut self, pod: &'a PodFacts, claims: &[&DraClaim]) {
         let site = pod.node.as_deref().and_then(|name| self.by_name.get(name)).copied();
         let Some(index) = site.filter(|_| !pod.has_ended()) else { return };
-        let mut held = Room::default();
-        held.add(super::room::PODS, 1);
+        let mut held = Resources::default();
+        held.add(super::resources::PODS, 1);
         for (name, amount) in &pod.requests {
             held.add(self.resource(name), *amount);
             held.add(
@@ -236,7 +236,7 @@ impl<'a> Ledger<'a> {
 
     fn dra_devices(&self, claim: &DraClaim) -> Holding {
         let one = |(index, resource): &(usize, &str)| {
-            let mut room = Room::default();
+            let mut room = Resources::default();
             room.add(self.known_resource(resource), 1);
             room.add(MILLI_GPU, devices::unit_milli(resource, &BTreeMap::new()));
             (*index, room)
@@ -248,8 +248,8 @@ impl<'a> Ledger<'a> {
     pub fn add_hold(&mut self, attempt: &'a str, shape: &Shape, node: &str, workers: u32) {
         if let Some(&index) = self.by_name.get(node) {
             let site = &self.sites[index];
-            let claim = site.free.claim(&self.need(shape), workers, &site.total);
-            self.hold(index, claim, Some(attempt), false);
+            let allocation = site.free.allocation(&self.need(shape), workers, &site.total);
+            self.hold(index, allocation, Some(attempt), false);
         }
     }
 
@@ -260,7 +260,7 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    fn hold(&mut self, index: usize, held: Room, attempt: Option<&'a str>, stopping: bool) {
+    fn hold(&mut self, index: usize, held: Resources, attempt: Option<&'a str>, stopping: bool) {
         let site = &mut self.sites[index];
         site.free -= &held;
         match attempt {
@@ -270,21 +270,21 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    pub(super) fn holding(&self, attempt: &str) -> &[(usize, Room)] {
+    pub(super) fn holding(&self, attempt: &str) -> &[(usize, Resources)] {
         self.holdings.get(attempt).map_or(&[], Vec::as_slice)
     }
 
-    pub(super) fn need(&self, shape: &Shape) -> Need {
+    pub(super) fn need(&self, shape: &Shape) -> Requests {
         let amounts = shape.requests.iter().filter(|(_, amount)| **amount > 0);
         let cards = match shape.gpu.grant {
-            Grant::Hami { memory, cores } => Some(CardNeed {
+            Grant::Hami { memory, cores } => Some(CardRequest {
                 count: shape.gpu.count.try_into().unwrap_or(0),
                 memory,
                 cores: cores.unwrap_or(0),
             }),
             _ => None,
         };
-        Need {
+        Requests {
             amounts: amounts.map(|(name, amount)| (self.known_resource(name), *amount)).collect(),
             cards,
             milli: shape.gpu.milli,
@@ -292,9 +292,9 @@ impl<'a> Ledger<'a> {
     }
 }
 
-impl Site<'_> {
-    fn cards_of(&self, pod: &PodFacts) -> Room {
-        let mut held = Room::default();
+impl NodeInfo<'_> {
+    fn cards_of(&self, pod: &PodFacts) -> Resources {
+        let mut held = Resources::default();
         for used in &pod.cards {
             if let Some(index) = self.card_ids.iter().position(|id| *id == used.uuid) {
                 held.card(index).add(
@@ -310,12 +310,12 @@ impl Site<'_> {
                 pod.requests.get(devices::VGPU_MEMORY).copied(),
                 pod.requests.get(devices::VGPU_CORES).copied(),
             );
-            let cards = Some(CardNeed {
+            let cards = Some(CardRequest {
                 count: (*count).try_into().unwrap_or(0),
                 memory,
                 cores: cores.unwrap_or(0),
             });
-            held = self.free.claim(&Need { cards, ..Need::default() }, 1, &self.total);
+            held = self.free.allocation(&Requests { cards, ..Requests::default() }, 1, &self.total);
         }
         let share = |(part, whole): (&Card, &Card)| {
             (part.memory * 1000 / whole.memory.max(1)).max(part.cores * 10)

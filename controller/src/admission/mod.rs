@@ -12,16 +12,19 @@ mod planner;
 mod policy;
 mod preempt;
 mod reserve;
-mod room;
+mod resources;
 mod shape;
 mod summary;
 
 pub use explain::explain;
-pub use ledger::{Ledger, Site};
-pub use planner::{Admitted, Decision, Input, Memory, Plan, Wait, Waiting, plan};
+pub use ledger::{Ledger, NodeInfo};
+pub use planner::{Admitted, Decision, Input, Plan, PlannerState, Wait, Waiting, plan};
 pub use policy::{Policy, Queue};
-pub use shape::{Shape, Volume};
+pub use shape::{Shape, VolumeAffinity};
 pub use summary::{QueueState, Summary};
+
+// The names that they were released under.
+pub use self::{NodeInfo as Site, PlannerState as Memory, VolumeAffinity as Volume};
 
 #[cfg(test)]
 mod tests;

@@ -1,6 +1,6 @@
 //! Whose turn it is: by priority, then weighted share, then first come.
 //!
-//! While turns change shares, each queue's jobs stand in a lane, and a heap holds the lanes' heads.
+//! While turns change shares, each queue's jobs stand in a queue, and a heap holds the lanes' heads.
 //! Once the cluster is full they stop changing, so after enough quiet turns the rest is sorted in
 //! one go, which costs the same for each job however many queues there are. If a share then changes
 //! after all, the lanes form again.
@@ -16,7 +16,7 @@ use std::{
 use super::{Input, Shape, Waiting};
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Turn {
+pub(super) struct QueueEntry {
     /// Among the waiting jobs.
     pub(super) index: usize,
     pub(super) queue: usize,
@@ -27,8 +27,8 @@ pub(super) struct Turn {
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Ticket {
-    /// Higher goes first: a claim, then the priority, then a reservation.
+struct RankedJob {
+    /// Higher goes first: a nomination, then the priority, then a reservation.
     rank: u64,
     /// Its place among all waiting jobs, by arrival.
     number: u32,
@@ -37,19 +37,19 @@ struct Ticket {
     demand: u32,
 }
 
-const CLAIMED: u64 = 1 << 33;
+const NOMINATED: u64 = 1 << 33;
 const RESERVED: u64 = 1;
-/// The end of a lane.
-const NO_TICKET: u32 = u32::MAX;
+/// The end of a queue.
+const END: u32 = u32::MAX;
 
 pub(super) struct Order {
     /// Each queue's are in the order of their turns.
-    tickets: Vec<Ticket>,
+    ranked: Vec<RankedJob>,
     /// By queue, as [`comparable`] gives them.
     shares: Vec<u64>,
-    /// Absent while the tickets are sorted.
-    lanes: Option<Lanes>,
-    /// Sorted tickets that have had their turn.
+    /// Absent while the jobs are sorted.
+    queue_heads: Option<QueueHeads>,
+    /// Sorted jobs that have had their turn.
     served: usize,
     /// Turns since a share last changed.
     quiet: usize,
@@ -57,12 +57,12 @@ pub(super) struct Order {
     patience: usize,
 }
 
-struct Lanes {
-    /// By queue, where its first ticket is.
+struct QueueHeads {
+    /// By queue, where its first job is.
     first: Vec<u32>,
-    /// By ticket, where the next of its queue is.
+    /// By job, where the next of its queue is.
     next: Vec<u32>,
-    /// The key and the place of each first ticket.
+    /// The key and the place of each first job.
     heads: BinaryHeap<(u128, u32)>,
 }
 
@@ -77,12 +77,12 @@ fn comparable(share: f64) -> u64 {
 
 fn rank(job: &Waiting<'_>, reserved: &HashSet<String>) -> u64 {
     u64::from(job.priority.abs_diff(i32::MIN)) << 1
-        | if job.has_claim { CLAIMED } else { 0 }
+        | if job.has_claim { NOMINATED } else { 0 }
         // Otherwise a queue with a smaller share would take what was reserved for it.
         | if reserved.contains(job.uid) { RESERVED } else { 0 }
 }
 
-impl Ticket {
+impl RankedJob {
     /// The greatest goes first: 34 bits of rank, 62 of the share's smallness, and 32 of earliness.
     fn key(&self, shares: &[u64]) -> u128 {
         let smallness = (u64::MAX >> 2) - shares[self.queue as usize];
@@ -90,22 +90,22 @@ impl Ticket {
     }
 }
 
-impl Lanes {
-    fn of(tickets: &[Ticket], shares: &[u64]) -> Self {
-        let (mut first, mut next) = (vec![NO_TICKET; shares.len()], vec![0; tickets.len()]);
-        for (place, ticket) in tickets.iter().enumerate().rev() {
-            next[place] = std::mem::replace(&mut first[ticket.queue as usize], narrow(place));
+impl QueueHeads {
+    fn of(ranked: &[RankedJob], shares: &[u64]) -> Self {
+        let (mut first, mut next) = (vec![END; shares.len()], vec![0; ranked.len()]);
+        for (place, entry) in ranked.iter().enumerate().rev() {
+            next[place] = std::mem::replace(&mut first[entry.queue as usize], narrow(place));
         }
-        let head = |place: &u32| Some((tickets.get(*place as usize)?.key(shares), *place));
+        let head = |place: &u32| Some((ranked.get(*place as usize)?.key(shares), *place));
         Self { heads: first.iter().filter_map(head).collect(), first, next }
     }
 
-    fn advance(&mut self, tickets: &[Ticket], shares: &[u64]) {
+    fn advance(&mut self, ranked: &[RankedJob], shares: &[u64]) {
         let Some(mut head) = self.heads.peek_mut() else { return };
         let next = self.next[head.1 as usize];
-        self.first[tickets[head.1 as usize].queue as usize] = next;
-        match tickets.get(next as usize) {
-            Some(ticket) => *head = (ticket.key(shares), next),
+        self.first[ranked[head.1 as usize].queue as usize] = next;
+        match ranked.get(next as usize) {
+            Some(entry) => *head = (entry.key(shares), next),
             None => drop(PeekMut::pop(head)),
         }
     }
@@ -116,27 +116,27 @@ impl Order {
     pub(super) fn of<'a>(input: &Input<'a>, reserved: &HashSet<String>) -> (Self, Vec<&'a Shape>) {
         let (mut shapes, mut demands) = (Vec::new(), HashMap::new());
         let (mut is_by_arrival, mut latest) = (true, (i64::MIN, 0));
-        let ticket = |(index, job): (u32, &Waiting<'a>)| {
+        let entry = |(index, job): (u32, &Waiting<'a>)| {
             is_by_arrival &= std::mem::replace(&mut latest, job.arrival) <= job.arrival;
             let demand = *demands.entry(job.shape.key).or_insert_with(|| {
                 shapes.push(job.shape);
                 narrow(shapes.len() - 1)
             });
             let (rank, queue) = (rank(job, reserved), narrow(job.queue));
-            Ticket { rank, number: index, index, queue, demand }
+            RankedJob { rank, number: index, index, queue, demand }
         };
-        let mut tickets: Vec<_> = (0..u32::MAX).zip(input.waiting).map(ticket).collect();
+        let mut ranked: Vec<_> = (0..u32::MAX).zip(input.waiting).map(entry).collect();
         if !is_by_arrival {
-            tickets.sort_by_cached_key(|ticket| input.waiting[ticket.index as usize].arrival);
-            (0..).zip(&mut tickets).for_each(|(number, ticket)| ticket.number = number);
+            ranked.sort_by_cached_key(|entry| input.waiting[entry.index as usize].arrival);
+            (0..).zip(&mut ranked).for_each(|(number, entry)| entry.number = number);
         }
-        (Self::new(tickets, input.policy.queues.len()), shapes)
+        (Self::new(ranked, input.policy.queues.len()), shapes)
     }
 
-    fn new(mut by_arrival: Vec<Ticket>, queues: usize) -> Self {
-        by_arrival.sort_by_key(|ticket| Reverse(ticket.rank));
+    fn new(mut by_arrival: Vec<RankedJob>, queues: usize) -> Self {
+        by_arrival.sort_by_key(|entry| Reverse(entry.rank));
         let (shares, patience) = (vec![0; queues], by_arrival.len() / 64 + 1);
-        Self { tickets: by_arrival, shares, lanes: None, served: 0, quiet: 0, patience }
+        Self { ranked: by_arrival, shares, queue_heads: None, served: 0, quiet: 0, patience }
     }
 
     pub(super) fn begin(&mut self, share: impl Fn(usize) -> f64) {
@@ -144,16 +144,16 @@ impl Order {
         self.form_lanes();
     }
 
-    pub(super) fn current(&self) -> Option<Turn> {
-        let place = match &self.lanes {
-            Some(lanes) => lanes.heads.peek()?.1 as usize,
+    pub(super) fn current(&self) -> Option<QueueEntry> {
+        let place = match &self.queue_heads {
+            Some(queue_heads) => queue_heads.heads.peek()?.1 as usize,
             None => self.served,
         };
-        self.tickets.get(place).map(|ticket| Turn {
-            index: ticket.index as usize,
-            queue: ticket.queue as usize,
-            demand: ticket.demand as usize,
-            is_promised: ticket.rank & (CLAIMED | RESERVED) != 0,
+        self.ranked.get(place).map(|entry| QueueEntry {
+            index: entry.index as usize,
+            queue: entry.queue as usize,
+            demand: entry.demand as usize,
+            is_promised: entry.rank & (NOMINATED | RESERVED) != 0,
         })
     }
 
@@ -162,8 +162,8 @@ impl Order {
         let share = comparable(share);
         let changed = std::mem::replace(&mut self.shares[queue], share) != share;
         self.quiet = if changed { 0 } else { self.quiet + 1 };
-        if let Some(lanes) = &mut self.lanes {
-            lanes.advance(&self.tickets, &self.shares);
+        if let Some(queue_heads) = &mut self.queue_heads {
+            queue_heads.advance(&self.ranked, &self.shares);
             if self.quiet == self.patience {
                 self.sort_the_rest();
             }
@@ -176,19 +176,19 @@ impl Order {
     }
 
     fn form_lanes(&mut self) {
-        self.tickets.drain(..std::mem::take(&mut self.served));
-        self.lanes = Some(Lanes::of(&self.tickets, &self.shares));
+        self.ranked.drain(..std::mem::take(&mut self.served));
+        self.queue_heads = Some(QueueHeads::of(&self.ranked, &self.shares));
     }
 
     fn sort_the_rest(&mut self) {
-        let Some(Lanes { first, .. }) = self.lanes.take() else { return };
+        let Some(QueueHeads { first, .. }) = self.queue_heads.take() else { return };
         let mut places = 0..;
-        self.tickets.retain(|ticket| places.next() >= Some(first[ticket.queue as usize]));
+        self.ranked.retain(|entry| places.next() >= Some(first[entry.queue as usize]));
         // The first sort has work only if the rest was sorted before. The second has few distinct
         // keys, which a stable sort orders in close to linear time.
-        self.tickets.sort_by_key(|ticket| (Reverse(ticket.rank), ticket.number));
-        for equals in self.tickets.chunk_by_mut(|one, other| one.rank == other.rank) {
-            equals.sort_by_key(|ticket| self.shares[ticket.queue as usize]);
+        self.ranked.sort_by_key(|entry| (Reverse(entry.rank), entry.number));
+        for equals in self.ranked.chunk_by_mut(|one, other| one.rank == other.rank) {
+            equals.sort_by_key(|entry| self.shares[entry.queue as usize]);
         }
         self.patience *= 2;
     }
@@ -209,8 +209,8 @@ mod tests {
         fn lanes_and_sorting_give_the_order_that_the_rule_does(
             jobs in vec((0..5_u32, 0..3_u64, prop::bool::weighted(0.15)), 0..80),
         ) {
-            let ticket = |(index, &(queue, rank, _))| Ticket { rank, number: index, index, queue, demand: 0 };
-            let mut left: Vec<_> = (0..).zip(&jobs).map(ticket).collect();
+            let entry = |(index, &(queue, rank, _))| RankedJob { rank, number: index, index, queue, demand: 0 };
+            let mut left: Vec<_> = (0..).zip(&jobs).map(entry).collect();
             let (mut order, mut shares) = (Order::new(left.clone(), 5), [1_u32, 0, 1, 2, 0]);
             order.begin(|queue| shares[queue].into());
             while let Some(turn) = order.current() {

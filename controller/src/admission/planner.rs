@@ -7,8 +7,8 @@ use lattice_common::duration::after;
 
 use super::{
     Ledger, Policy, Shape,
-    fit::Floor,
-    order::{Order, Turn},
+    fit::FreeCapacity,
+    order::{Order, QueueEntry},
     preempt::Preemption,
     reserve::Reservations,
 };
@@ -52,7 +52,7 @@ pub struct Input<'a> {
 
 /// What one pass hands to the next. Losing it costs a little time and nothing else.
 #[derive(Debug, Default)]
-pub struct Memory {
+pub struct PlannerState {
     reserved: HashSet<String>,
     /// Searches that found nothing, skipped until every other job has had its turn.
     fruitless: HashSet<Search>,
@@ -101,22 +101,22 @@ pub(super) struct Usage {
     pub(super) kept: i64,
 }
 
-struct Pass<'a, 'm> {
+struct PlanningCycle<'a, 'm> {
     input: &'a Input<'a>,
-    floor: Floor<'a>,
+    capacity: FreeCapacity<'a>,
     usage: Vec<Usage>,
     preemption: Preemption<'a>,
     reservations: Reservations,
     /// Searches over the whole fleet that this pass may still make.
     searches_left: usize,
-    memory: &'m mut Memory,
+    memory: &'m mut PlannerState,
     plan: Plan,
 }
 
-pub fn plan(input: &Input<'_>, memory: &mut Memory) -> Plan {
+pub fn plan(input: &Input<'_>, memory: &mut PlannerState) -> Plan {
     let was_reserved = std::mem::take(&mut memory.reserved);
     let (mut order, shapes) = Order::of(input, &was_reserved);
-    let mut pass = Pass::new(input, &shapes, memory);
+    let mut pass = PlanningCycle::new(input, &shapes, memory);
     pass.reservations.held_before = was_reserved;
     order.begin(|queue| pass.share(queue));
     while let Some(turn) = order.current() {
@@ -130,15 +130,19 @@ pub fn plan(input: &Input<'_>, memory: &mut Memory) -> Plan {
     pass.plan
 }
 
-impl<'a, 'm> Pass<'a, 'm> {
-    fn new(input: &'a Input<'a>, shapes: &[&'a Shape], memory: &'m mut Memory) -> Self {
+impl<'a, 'm> PlanningCycle<'a, 'm> {
+    fn new(input: &'a Input<'a>, shapes: &[&'a Shape], memory: &'m mut PlannerState) -> Self {
         let mut usage = vec![Usage::default(); input.policy.queues.len()];
         for (queue, job) in input.admitted.iter().filter_map(|job| Some((job.queue?, job))) {
             usage[queue].held += job.milli;
             usage[queue].leaving += if job.stopping { job.milli } else { 0 };
         }
         Self {
-            floor: Floor::new(input.ledger, shapes, input.policy.topology_label.as_deref()),
+            capacity: FreeCapacity::new(
+                input.ledger,
+                shapes,
+                input.policy.topology_label.as_deref(),
+            ),
             preemption: Preemption::new(input),
             reservations: Reservations::default(),
             // A search can visit every node, so a large fleet spreads them over several passes.
@@ -158,14 +162,14 @@ impl<'a, 'm> Pass<'a, 'm> {
         held / self.input.policy.queues[queue].weight
     }
 
-    fn decide(&mut self, Turn { index, queue, demand, is_promised }: Turn) -> Decision {
-        let milli = self.floor.demands[demand].shape.milli();
+    fn decide(&mut self, QueueEntry { index, queue, demand, is_promised }: QueueEntry) -> Decision {
+        let milli = self.capacity.demands[demand].shape.milli();
         let limit = self.input.policy.queues[queue].limit().unwrap_or(i64::MAX);
         if milli > limit {
             return Decision::Wait(Wait::TooLargeForQueue);
         }
         let within_quota = self.usage[queue].held + milli <= limit;
-        if within_quota && let Some(placement) = self.floor.place(demand) {
+        if within_quota && let Some(placement) = self.capacity.place(demand) {
             self.usage[queue].held += milli;
             return Decision::Admit(placement);
         }
@@ -201,7 +205,8 @@ impl<'a, 'm> Pass<'a, 'm> {
             return false;
         }
         self.search((true, job.shape.key, job.queue, job.priority), job.has_claim, |pass| {
-            let victims = pass.preemption.make_room(job, demand, &mut pass.floor, &mut pass.usage);
+            let victims =
+                pass.preemption.make_room(job, demand, &mut pass.capacity, &mut pass.usage);
             pass.plan.evictions.extend(victims.iter().flatten().map(|victim| (*victim, index)));
             victims.is_some()
         })
@@ -215,7 +220,7 @@ impl<'a, 'm> Pass<'a, 'm> {
         }
         let held_before = self.reservations.held_before.contains(job.uid);
         let reserved = self.search((false, job.shape.key, 0, 0), held_before, |pass| {
-            pass.reservations.reserve(job.queue, demand, within_quota, &mut pass.floor)
+            pass.reservations.reserve(job.queue, demand, within_quota, &mut pass.capacity)
         });
         if reserved {
             self.memory.reserved.insert(job.uid.to_owned());

@@ -7,9 +7,9 @@ use std::{
 
 use super::{
     Admitted, Input, Waiting,
-    fit::{Floor, fill},
+    fit::{FreeCapacity, fill},
     planner::Usage,
-    room::Room,
+    resources::Resources,
 };
 
 /// Beyond those that the gang needs, this many ways to make room are compared.
@@ -22,19 +22,19 @@ pub(super) struct Preemption<'a> {
     by_site: Vec<Vec<usize>>,
     /// Victims of this pass. Each one's GPUs are promised once.
     evicted: Vec<bool>,
-    freed: HashMap<usize, Room>,
+    freed: HashMap<usize, Resources>,
 }
 
 #[derive(Default)]
 struct RoomMade {
     victims: Vec<usize>,
-    claims: Vec<(usize, Room)>,
+    allocations: Vec<(usize, Resources)>,
 }
 
 /// The fleet as it would be with some victims gone.
 struct Trial<'t, 'a> {
     of: &'t Preemption<'a>,
-    floor: &'t Floor<'a>,
+    capacity: &'t FreeCapacity<'a>,
     usage: &'t [Usage],
     job: &'t Waiting<'a>,
     demand: usize,
@@ -42,7 +42,7 @@ struct Trial<'t, 'a> {
     allowed: &'t [bool],
     victims: Vec<usize>,
     taken_from_queue: HashMap<usize, i64>,
-    freed: HashMap<usize, Room>,
+    freed: HashMap<usize, Resources>,
     /// Workers that fit on each site that takes any.
     fits: BTreeMap<usize, u32>,
     room_for: u32,
@@ -94,7 +94,7 @@ impl<'a> Preemption<'a> {
         &mut self,
         job: &Waiting<'a>,
         demand: usize,
-        floor: &mut Floor<'a>,
+        capacity: &mut FreeCapacity<'a>,
         usage: &mut [Usage],
     ) -> Option<Vec<usize>> {
         if self.by_site.is_empty() {
@@ -102,11 +102,11 @@ impl<'a> Preemption<'a> {
         }
         let mut plan = RoomMade::default();
         // With one pod set, a failure changes nothing.
-        let has_others = floor.pod_sets(demand).nth(1).is_some();
+        let has_others = capacity.pod_sets(demand).nth(1).is_some();
         let before = has_others.then(|| (self.freed.clone(), usage.to_vec()));
-        for pod_set in floor.pod_sets(demand) {
-            if self.make_room_for_pod_set(job, pod_set, floor, usage, &mut plan).is_none() {
-                floor.give_back(&plan.claims);
+        for pod_set in capacity.pod_sets(demand) {
+            if self.make_room_for_pod_set(job, pod_set, capacity, usage, &mut plan).is_none() {
+                capacity.give_back(&plan.allocations);
                 plan.victims.iter().for_each(|victim| self.evicted[*victim] = false);
                 if let Some((freed, used)) = before {
                     self.freed = freed;
@@ -122,16 +122,16 @@ impl<'a> Preemption<'a> {
         &mut self,
         job: &Waiting<'a>,
         demand: usize,
-        floor: &mut Floor<'a>,
+        capacity: &mut FreeCapacity<'a>,
         usage: &mut [Usage],
         plan: &mut RoomMade,
     ) -> Option<()> {
-        let workers = floor.demands[demand].shape.workers;
+        let workers = capacity.demands[demand].shape.workers;
         let allowed: Vec<_> =
-            (0..self.by_site.len()).map(|site| floor.allows(demand, site)).collect();
+            (0..self.by_site.len()).map(|site| capacity.allows(demand, site)).collect();
         let mut trial = Trial {
             of: self,
-            floor,
+            capacity,
             usage,
             job,
             demand,
@@ -154,21 +154,21 @@ impl<'a> Preemption<'a> {
             .map(|(site, fits)| (*site, *fits))
             .partition(|(site, _)| trial.freed.contains_key(site));
         let placement = fill(near.into_iter().chain(far), workers)?;
-        let claim = |(site, workers): (usize, u32)| {
+        let allocation = |(site, workers): (usize, u32)| {
             (
                 site,
-                trial.room(site).claim(
-                    &floor.demands[demand].need,
+                trial.room(site).allocation(
+                    &capacity.demands[demand].need,
                     workers,
-                    &floor.ledger.sites[site].total,
+                    &capacity.ledger.sites[site].total,
                 ),
             )
         };
-        let claims: Vec<_> = placement.into_iter().map(claim).collect();
+        let allocations: Vec<_> = placement.into_iter().map(allocation).collect();
         let Trial { victims, freed, .. } = trial;
-        for (site, claim) in claims {
-            floor.take(site, &claim);
-            plan.claims.push((site, claim));
+        for (site, allocation) in allocations {
+            capacity.take(site, &allocation);
+            plan.allocations.push((site, allocation));
         }
         for (site, room) in freed {
             *self.freed.entry(site).or_default() += &room;
@@ -184,10 +184,10 @@ impl<'a> Preemption<'a> {
 }
 
 impl Trial<'_, '_> {
-    fn room(&self, site: usize) -> Room {
-        let mut room = self.floor.free(site).clone();
+    fn room(&self, site: usize) -> Resources {
+        let mut room = self.capacity.free(site).clone();
         for more in [
-            Some(&self.floor.ledger.sites[site].leaving),
+            Some(&self.capacity.ledger.sites[site].leaving),
             self.of.freed.get(&site),
             self.freed.get(&site),
         ]
@@ -201,10 +201,10 @@ impl Trial<'_, '_> {
 
     fn refit(&mut self, site: usize) {
         if self.allowed[site] {
-            let fits = self.floor.demands[self.demand].fits(
+            let fits = self.capacity.demands[self.demand].fits(
                 &self.room(site),
                 self.workers,
-                &self.floor.ledger.sites[site].total,
+                &self.capacity.ledger.sites[site].total,
             );
             let before =
                 if fits > 0 { self.fits.insert(site, fits) } else { self.fits.remove(&site) };
@@ -240,7 +240,7 @@ impl Trial<'_, '_> {
             *self.taken_from_queue.entry(queue).or_default() +=
                 if evicted { victim.milli } else { -victim.milli };
         }
-        for (site, held) in self.floor.ledger.holding(victim.attempt) {
+        for (site, held) in self.capacity.ledger.holding(victim.attempt) {
             let freed = self.freed.entry(*site).or_default();
             if evicted {
                 *freed += held;

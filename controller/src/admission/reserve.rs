@@ -6,8 +6,8 @@ use std::{
 };
 
 use super::{
-    fit::{Floor, fill},
-    room::Room,
+    fit::{FreeCapacity, fill},
+    resources::Resources,
 };
 
 /// Reserved GPUs stand idle, so few jobs at a time get any, and one of each queue.
@@ -20,7 +20,7 @@ pub(super) struct Reservations {
     queues: HashSet<usize>,
     /// How many of them keep nodes, and not only quota.
     with_nodes: usize,
-    promised: HashMap<usize, Room>,
+    promised: HashMap<usize, Resources>,
 }
 
 impl Reservations {
@@ -35,19 +35,19 @@ impl Reservations {
         queue: usize,
         demand: usize,
         take_nodes: bool,
-        floor: &mut Floor<'_>,
+        capacity: &mut FreeCapacity<'_>,
     ) -> bool {
-        let mut claims = Vec::new();
-        for pod_set in floor.pod_sets(demand) {
-            let Some(more) = self.claims_once_drained(pod_set, &claims, floor) else {
+        let mut allocations = Vec::new();
+        for pod_set in capacity.pod_sets(demand) {
+            let Some(more) = self.claims_once_drained(pod_set, &allocations, capacity) else {
                 return false;
             };
-            claims.extend(more);
+            allocations.extend(more);
         }
         if take_nodes {
-            for (site, claim) in claims {
-                floor.take(site, &claim);
-                *self.promised.entry(site).or_default() += &claim;
+            for (site, allocation) in allocations {
+                capacity.take(site, &allocation);
+                *self.promised.entry(site).or_default() += &allocation;
             }
             self.with_nodes += 1;
         }
@@ -59,30 +59,33 @@ impl Reservations {
     fn claims_once_drained(
         &self,
         demand: usize,
-        earlier: &[(usize, Room)],
-        floor: &mut Floor<'_>,
-    ) -> Option<Vec<(usize, Room)>> {
-        let sites = &floor.ledger.sites;
+        earlier: &[(usize, Resources)],
+        capacity: &mut FreeCapacity<'_>,
+    ) -> Option<Vec<(usize, Resources)>> {
+        let sites = &capacity.ledger.sites;
         let drained = |site: usize| {
             let mut room = sites[site].total.clone();
             room -= &sites[site].lasting;
-            let own = earlier.iter().filter(|(found, _)| *found == site).map(|(_, claim)| claim);
-            for claim in own.chain(self.promised.get(&site)) {
-                room -= claim;
+            let own = earlier
+                .iter()
+                .filter(|(found, _)| *found == site)
+                .map(|(_, allocation)| allocation);
+            for allocation in own.chain(self.promised.get(&site)) {
+                room -= allocation;
             }
             room
         };
         let mut allowed: Vec<_> =
-            (0..sites.len()).filter(|site| floor.allows(demand, *site)).collect();
+            (0..sites.len()).filter(|site| capacity.allows(demand, *site)).collect();
         // The emptiest drain soonest, and stay the emptiest from pass to pass.
-        allowed.sort_by_cached_key(|site| Reverse(floor.free_amount(demand, *site)));
-        let wanted = &floor.demands[demand];
+        allowed.sort_by_cached_key(|site| Reverse(capacity.free_amount(demand, *site)));
+        let wanted = &capacity.demands[demand];
         let workers = wanted.shape.workers;
         let fits = |site: usize| (site, wanted.fits(&drained(site), workers, &sites[site].total));
         let placement = fill(allowed.into_iter().map(fits), workers)?;
-        let claim = |(site, pods): (usize, u32)| {
-            (site, drained(site).claim(&wanted.need, pods, &sites[site].total))
+        let allocation = |(site, pods): (usize, u32)| {
+            (site, drained(site).allocation(&wanted.need, pods, &sites[site].total))
         };
-        Some(placement.into_iter().map(claim).collect())
+        Some(placement.into_iter().map(allocation).collect())
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration};
 use lattice_common::{api::LatticeJob, model::node_label};
 
-use super::Site;
+use super::NodeInfo;
 use crate::{
     compile::{
         Platform,
@@ -25,7 +25,7 @@ use crate::{
 
 /// What a job's bound claim means for where it can run.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Volume {
+pub struct VolumeAffinity {
     /// A node must match one of them. Empty: any node.
     pub terms: Vec<NodeSelectorTerm>,
     /// Only one node at a time can mount it.
@@ -46,7 +46,7 @@ pub struct Shape {
     pub(super) avoided: Vec<String>,
     requirements: Vec<NodeSelectorRequirement>,
     tolerations: Vec<Toleration>,
-    volumes: Vec<Volume>,
+    volumes: Vec<VolumeAffinity>,
     /// The name, version and node label of each model that must be on its nodes.
     models: Vec<[String; 3]>,
     /// Equal for shapes that may use the same nodes, and the same resource on them.
@@ -85,14 +85,14 @@ impl Shape {
     pub fn of(
         job: &LatticeJob,
         gpu: GpuRequest,
-        volumes: Vec<Volume>,
+        volumes: Vec<VolumeAffinity>,
         platform: &Platform,
     ) -> Self {
         Self::of_gang(lattice_job::gang(job, Some(gpu), platform), volumes)
     }
 
     /// The pod set with the most GPUs for each pod comes first, as the hardest to place.
-    pub(crate) fn of_gang(mut gang: Gang, volumes: Vec<Volume>) -> Self {
+    pub(crate) fn of_gang(mut gang: Gang, volumes: Vec<VolumeAffinity>) -> Self {
         let mut pod_sets = std::mem::take(&mut gang.pod_sets);
         pod_sets.sort_by_key(|set| Reverse(set.gpu.as_ref().map_or(0, |gpu| gpu.milli)));
         let mut pod_sets = pod_sets.into_iter();
@@ -107,7 +107,7 @@ impl Shape {
     fn of_pod_set(
         PodSet { count, template, gpu }: PodSet,
         gang: &Gang,
-        volumes: Vec<Volume>,
+        volumes: Vec<VolumeAffinity>,
     ) -> Self {
         let pod = template.spec.unwrap_or_default();
         let mut requests = pods::requests(&pod);
@@ -171,7 +171,7 @@ impl Shape {
         if self.gpu.count > 0 { self.gpu.resource() } else { "pods".to_owned() }
     }
 
-    pub(super) fn mismatch<'a>(&'a self, site: &'a Site<'_>) -> Option<Mismatch<'a>> {
+    pub(super) fn mismatch<'a>(&'a self, site: &'a NodeInfo<'_>) -> Option<Mismatch<'a>> {
         let label = |key: &str| site.labels.get(key).map(String::as_str);
         if let Some(unmet) =
             self.requirements.iter().find(|wanted| !holds(wanted, label(&wanted.key)))

@@ -50,7 +50,7 @@ enum Detail {
     Job { job: ChildJob, is_suspended: bool },
     Deployment(DeploymentState),
     Autoscaler(AutoscalerState),
-    Workload(kueue::Workload),
+    Workload(kueue::KueueWorkload),
 }
 
 /// Specs are hashed as they came, and never decoded.
@@ -185,7 +185,7 @@ impl Child {
         if let Detail::Autoscaler(state) = self.detail.as_deref()? { Some(state) } else { None }
     }
 
-    pub(crate) fn workload(&self) -> Option<&kueue::Workload> {
+    pub(crate) fn workload(&self) -> Option<&kueue::KueueWorkload> {
         if let Detail::Workload(workload) = self.detail.as_deref()? { Some(workload) } else { None }
     }
 }

@@ -31,7 +31,7 @@ impl Kind {
 
 /// When a kind is watched, and what waits for it.
 #[derive(Clone, Copy)]
-pub(super) enum Need {
+pub(super) enum Requirement {
     /// Nothing is decided without it.
     Required,
     /// From when this first holds.
@@ -42,7 +42,7 @@ pub(super) enum Need {
 
 pub(super) struct Source {
     pub(super) kind: Kind,
-    pub(super) need: Need,
+    pub(super) requirement: Requirement,
     pub(super) is_of_own_namespace: bool,
     pub(super) is_metadata_only: bool,
     pub(super) labels: String,
@@ -53,7 +53,7 @@ pub(super) struct Source {
 pub(super) fn watch(api_version: &'static str, name: &'static str, plural: &'static str) -> Source {
     Source {
         kind: Kind { name, api_version, plural },
-        need: Need::Required,
+        requirement: Requirement::Required,
         is_of_own_namespace: false,
         is_metadata_only: false,
         labels: String::new(),
@@ -64,11 +64,11 @@ pub(super) fn watch(api_version: &'static str, name: &'static str, plural: &'sta
 
 impl Source {
     pub(super) fn when(self, holds: fn(&Cache, &Options) -> bool) -> Self {
-        Self { need: Need::When(holds), ..self }
+        Self { requirement: Requirement::When(holds), ..self }
     }
 
     pub(super) fn add_on(self, holds: fn(&Cache, &Options) -> bool) -> Self {
-        Self { need: Need::AddOn(holds), ..self }
+        Self { requirement: Requirement::AddOn(holds), ..self }
     }
 
     pub(super) fn in_own_namespace(self) -> Self {

@@ -19,7 +19,7 @@ pub(crate) use index::Index;
 pub(crate) use job::{Cached, CachedJob, FinishedJob, JobIndex, JobInfo, MOST_SPEC_BYTES};
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Secret};
 pub(crate) use kind::Kind;
-use kind::{Need, Source, watch};
+use kind::{Requirement, Source, watch};
 use lattice_common::api::{
     API_VERSION, DriftWatch, LatticeCluster, LatticeService, NodeRecipe, NodeReport,
     ProjectStorage, SharingMode, StorageAttachment, names,
@@ -190,8 +190,10 @@ impl Cache {
 
     /// Whether everything that decisions about workloads rest on is current.
     pub(crate) fn is_fresh(&self) -> bool {
-        let mut required =
-            self.sources.iter().filter(|(source, _)| matches!(source.need, Need::Required));
+        let mut required = self
+            .sources
+            .iter()
+            .filter(|(source, _)| matches!(source.requirement, Requirement::Required));
         required.all(|(_, store)| *store.health().borrow() == Health::Fresh)
     }
 
@@ -199,9 +201,11 @@ impl Cache {
     pub(crate) fn awaited(&self) -> Option<String> {
         self.sources.iter().find_map(|(source, store)| {
             let kind = source.kind.name;
-            match (&*store.health().borrow(), source.need) {
-                (Health::NotListed(None), Need::Required) => Some(format!("the list of {kind}s")),
-                (Health::NotListed(Some(why)), Need::Required) => {
+            match (&*store.health().borrow(), source.requirement) {
+                (Health::NotListed(None), Requirement::Required) => {
+                    Some(format!("the list of {kind}s"))
+                }
+                (Health::NotListed(Some(why)), Requirement::Required) => {
                     Some(format!("the list of {kind}s: {why}"))
                 }
                 (Health::Stale(why), _) => {

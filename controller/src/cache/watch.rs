@@ -22,7 +22,7 @@ use tokio::{
 
 use super::{
     Cache, Raw,
-    kind::{Need, Source},
+    kind::{Requirement, Source},
     store::{Event, Health, Watched},
 };
 use crate::config::Options;
@@ -58,10 +58,10 @@ impl Watches {
         }
         self.running.resize(cache.sources.len(), None);
         for ((source, store), running) in cache.sources.iter().zip(&mut self.running) {
-            let is_wanted = match source.need {
-                Need::Required => true,
-                Need::When(holds) => running.is_some() || holds(cache, options),
-                Need::AddOn(holds) => cache.has_crd(source.kind) && holds(cache, options),
+            let is_wanted = match source.requirement {
+                Requirement::Required => true,
+                Requirement::When(holds) => running.is_some() || holds(cache, options),
+                Requirement::AddOn(holds) => cache.has_crd(source.kind) && holds(cache, options),
             };
             if is_wanted && running.is_none() {
                 let namespace = if source.is_of_own_namespace { &options.namespace } else { "" };

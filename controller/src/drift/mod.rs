@@ -15,7 +15,7 @@ use lattice_common::{
 pub use odd_ones::odd_ones_out;
 pub use table::{odd_ones_table, report_table};
 
-use crate::fleet::{Member, Standing};
+use crate::fleet::{EffectiveVerdict, NodeRef};
 
 const MOST_ENTRIES: usize = 100;
 /// Of node names. With the entries, a report stays under a quarter of what etcd takes.
@@ -29,7 +29,7 @@ pub struct Comparison {
 
 /// With no recipe, the nodes' own checks are gathered.
 pub fn compare(
-    nodes: &[(Member<'_>, &Standing)],
+    nodes: &[(NodeRef<'_>, &EffectiveVerdict)],
     recipe: Option<&Recipe>,
     cluster: &Readings,
 ) -> Comparison {
@@ -89,7 +89,11 @@ pub fn compare(
     }
 }
 
-fn node_checks(member: &Member<'_>, standing: &Standing, recipe: Option<&Recipe>) -> Vec<Check> {
+fn node_checks(
+    member: &NodeRef<'_>,
+    standing: &EffectiveVerdict,
+    recipe: Option<&Recipe>,
+) -> Vec<Check> {
     let Some(report) = member.current_report(standing) else {
         let (actual, remediation) =
             standing.reason.split_once(". ").unwrap_or((&standing.reason, ""));
@@ -186,7 +190,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{fleet::Trust, testing::from_json};
+    use crate::{fleet::Freshness, testing::from_json};
 
     /// Node N has the Nth driver; `-` is a silent node.
     fn compared(drivers: &[String], constraint: &str) -> DriftReport {
@@ -197,11 +201,11 @@ mod tests {
             let report: NodeReportStatus = from_json(
                 json!({"readings": {"sections": {"GPU.smi": {"data": {"driver": driver}}}}}),
             );
-            let trust = if driver == "-" { Trust::Silent } else { Trust::Current };
+            let trust = if driver == "-" { Freshness::Silent } else { Freshness::Current };
             (
                 node,
                 report,
-                Standing {
+                EffectiveVerdict {
                     verdict: Verdict::Compliant,
                     trust,
                     reason: "its agent is silent. Look.".into(),
@@ -212,7 +216,7 @@ mod tests {
         let nodes: Vec<_> = stored
             .iter()
             .map(|(node, report, standing)| {
-                (Member { node, report: Some(report), heartbeat: None }, standing)
+                (NodeRef { node, report: Some(report), heartbeat: None }, standing)
             })
             .collect();
         let text = format!("constraints: [{{name: GPU.smi.driver, value: '{constraint}'}}]");

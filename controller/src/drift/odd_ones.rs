@@ -9,7 +9,7 @@ use lattice_common::{
     text::shortened,
 };
 
-use crate::fleet::{Member, Standing};
+use crate::fleet::{EffectiveVerdict, NodeRef};
 
 /// The first of these that a node has names its pool. With none, its GPU model does.
 const POOL_LABELS: [&str; 7] = [
@@ -23,7 +23,7 @@ const POOL_LABELS: [&str; 7] = [
 ];
 const ABSENT: &str = "(absent)";
 
-pub fn odd_ones_out(nodes: &[(Member<'_>, &Standing)]) -> Vec<OddOneOut> {
+pub fn odd_ones_out(nodes: &[(NodeRef<'_>, &EffectiveVerdict)]) -> Vec<OddOneOut> {
     let mut pools: BTreeMap<&str, Vec<(&str, &Readings)>> = BTreeMap::new();
     for (member, standing) in nodes {
         let Some(report) = member.current_report(standing) else { continue };

@@ -10,7 +10,7 @@ use lattice_common::{
     verdict::Verdict,
 };
 
-use super::{FleetNode, Standing, Trust};
+use super::{EffectiveVerdict, FleetNode, Freshness};
 
 /// A report, its Lease and the label are three writes, which we may see in any order.
 const SETTLING: Duration = Duration::from_secs(1);
@@ -30,21 +30,21 @@ impl Correction {
         may_label: bool,
         now: Timestamp,
     ) -> Option<Self> {
-        let Standing { verdict, trust, reason } = &node.standing;
+        let EffectiveVerdict { verdict, trust, reason } = &node.standing;
         let label = node.node.labels().get(label_key).map(String::as_str);
         // The agent is about to answer; until then admission alone holds back.
-        if *trust == Trust::AwaitingRecipe || (label.is_none() && !node.member().belongs()) {
+        if *trust == Freshness::AwaitingRecipe || (label.is_none() && !node.member().belongs()) {
             return None;
         }
-        let keeps_label = node.is_in_mass_failure && *trust != Trust::EarlierBoot;
+        let keeps_label = node.is_in_mass_failure && *trust != Freshness::EarlierBoot;
         let strips_label =
             may_label && label == Some("true") && *verdict != Verdict::Compliant && !keeps_label;
         let (status, word) = match (verdict, trust) {
             (Verdict::Compliant, _) => ("True", "Compliant"),
             (Verdict::NonCompliant, _) => ("False", "NonCompliant"),
-            (_, Trust::Silent) => ("Unknown", "AgentSilent"),
-            (_, Trust::EarlierBoot) => ("Unknown", "EarlierBoot"),
-            (_, Trust::NoReport) => ("Unknown", "NoReport"),
+            (_, Freshness::Silent) => ("Unknown", "AgentSilent"),
+            (_, Freshness::EarlierBoot) => ("Unknown", "EarlierBoot"),
+            (_, Freshness::NoReport) => ("Unknown", "NoReport"),
             _ => ("Unknown", "Unknown"),
         };
         let mut conditions =
@@ -86,8 +86,8 @@ impl Correction {
             (beat.duration / 3).min(Duration::from_secs(30))
         });
         match node.standing.trust {
-            Trust::Current => !self.strips_label || needed_for >= SETTLING,
-            Trust::EarlierBoot => true,
+            Freshness::Current => !self.strips_label || needed_for >= SETTLING,
+            Freshness::EarlierBoot => true,
             _ => listened_for > grace + 2 * SETTLING && needed_for >= SETTLING,
         }
     }

@@ -5,14 +5,14 @@ use std::{collections::BTreeSet, time::Duration};
 use jiff::Timestamp;
 use lattice_common::duration::between;
 
-use super::Member;
+use super::NodeRef;
 
 const LEAST_NODES: usize = 5;
 const LEAST_PERCENT: usize = 30;
 const AT_ONCE: Duration = Duration::from_mins(5);
 
 /// The nodes that fell silent or faulted together. They keep their labels and their jobs.
-pub fn spared_nodes(members: &[Member<'_>], now: Timestamp) -> BTreeSet<String> {
+pub fn in_mass_failure(members: &[NodeRef<'_>], now: Timestamp) -> BTreeSet<String> {
     let fleet = || members.iter().filter(|member| member.report.is_some());
     let least = LEAST_NODES.max((fleet().count() * LEAST_PERCENT).div_ceil(100));
     let mut troubled: Vec<_> =
@@ -33,7 +33,7 @@ pub fn spared_nodes(members: &[Member<'_>], now: Timestamp) -> BTreeSet<String> 
 }
 
 /// An overdue Lease counts, or the first of a fleet's Leases to run out would look like a lone one.
-fn trouble_began(member: &Member<'_>, now: Timestamp) -> Option<Timestamp> {
+fn trouble_began(member: &NodeRef<'_>, now: Timestamp) -> Option<Timestamp> {
     let silent = match member.heartbeat {
         Some(heartbeat) => heartbeat.is_overdue(now).then_some(heartbeat.renewed),
         None => Some(Timestamp::UNIX_EPOCH),
@@ -69,13 +69,13 @@ mod tests {
             .collect();
         let members: Vec<_> = stored
             .iter()
-            .map(|(node, report, beat)| Member {
+            .map(|(node, report, beat)| NodeRef {
                 node,
                 report: Some(report),
                 heartbeat: Some(beat),
             })
             .collect();
-        spared_nodes(&members, at(NOW)).len()
+        in_mass_failure(&members, at(NOW)).len()
     }
 
     #[test]

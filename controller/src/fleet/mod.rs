@@ -20,10 +20,16 @@ use lattice_common::{
     duration::{after, between},
     verdict::{Check, Verdict},
 };
-pub use mass_event::spared_nodes;
+pub use mass_event::in_mass_failure;
 pub(crate) use pod_index::PodIndex;
 pub(crate) use pod_info::PodInfo;
 pub(crate) use snapshot::{Fleet, FleetNode, Recipes};
+
+// The names that they were released under.
+pub use self::{
+    EffectiveVerdict as Standing, Freshness as Trust, NodeRef as Member,
+    in_mass_failure as spared_nodes,
+};
 
 /// A node that has not been Ready for this long has lost its work.
 const LOST_AFTER: Duration = Duration::from_secs(30);
@@ -80,7 +86,7 @@ impl Heartbeat {
 
 /// Whether a report can be taken at its word.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Trust {
+pub enum Freshness {
     Current,
     /// It is recent, but a recipe that applies has changed since.
     AwaitingRecipe,
@@ -90,29 +96,29 @@ pub enum Trust {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Standing {
+pub struct EffectiveVerdict {
     pub verdict: Verdict,
-    pub trust: Trust,
+    pub trust: Freshness,
     /// Why it is not compliant, and what mends that.
     pub reason: String,
 }
 
-impl Standing {
+impl EffectiveVerdict {
     /// Whether the report's readings describe the node as it is now.
     pub fn is_heard(&self) -> bool {
-        matches!(self.trust, Trust::Current | Trust::AwaitingRecipe)
+        matches!(self.trust, Freshness::Current | Freshness::AwaitingRecipe)
     }
 }
 
 /// Everything stored about one node.
 #[derive(Debug, Clone, Copy)]
-pub struct Member<'a> {
+pub struct NodeRef<'a> {
     pub node: &'a Node,
     pub report: Option<&'a NodeReportStatus>,
     pub heartbeat: Option<&'a Heartbeat>,
 }
 
-impl<'a> Member<'a> {
+impl<'a> NodeRef<'a> {
     pub fn name(&self) -> &'a str {
         self.node.metadata.name.as_deref().unwrap_or_default()
     }
@@ -122,24 +128,28 @@ impl<'a> Member<'a> {
         self.report.is_some() || devices::advertises_gpus(self.node)
     }
 
-    pub fn standing(&self, recipes: &BTreeMap<String, RecipeVersion>, now: Timestamp) -> Standing {
-        let unknown = |trust, reason: &str| Standing {
+    pub fn standing(
+        &self,
+        recipes: &BTreeMap<String, RecipeVersion>,
+        now: Timestamp,
+    ) -> EffectiveVerdict {
+        let unknown = |trust, reason: &str| EffectiveVerdict {
             verdict: Verdict::Unknown,
             trust,
             reason: reason.to_owned(),
         };
         let Some(report) = self.report else {
-            return unknown(Trust::NoReport, "it has no report. Run the Lattice agent on it.");
+            return unknown(Freshness::NoReport, "it has no report. Run the Lattice agent on it.");
         };
         let info = self.node.status.as_ref().and_then(|status| status.node_info.as_ref());
         if info.is_some_and(|info| !info.boot_id.is_empty() && info.boot_id != report.boot_id) {
             return unknown(
-                Trust::EarlierBoot,
+                Freshness::EarlierBoot,
                 "its report is from an earlier boot. Wait for its agent, or restart it.",
             );
         }
         if !self.heartbeat.is_some_and(|heartbeat| heartbeat.is_fresh(now)) {
-            return unknown(Trust::Silent, "its agent is silent. Check the agent's pod on it.");
+            return unknown(Freshness::Silent, "its agent is silent. Check the agent's pod on it.");
         }
         let unjudged = recipes.iter().find(|(name, version)| {
             version.mode == Mode::Enforce
@@ -148,12 +158,12 @@ impl<'a> Member<'a> {
         });
         match unjudged {
             Some((name, _)) if report.verdict == Verdict::Compliant => unknown(
-                Trust::AwaitingRecipe,
+                Freshness::AwaitingRecipe,
                 &format!("it has not yet been judged by NodeRecipe {name}."),
             ),
-            _ => Standing {
+            _ => EffectiveVerdict {
                 verdict: report.verdict,
-                trust: Trust::Current,
+                trust: Freshness::Current,
                 reason: report.message.clone(),
             },
         }
@@ -174,7 +184,7 @@ impl<'a> Member<'a> {
     }
 
     /// Why no new GPU work may start here.
-    pub fn unfit(&self, standing: &Standing) -> Option<String> {
+    pub fn unfit(&self, standing: &EffectiveVerdict) -> Option<String> {
         let cordoned = self.node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true);
         match standing.verdict {
             Verdict::Compliant if self.not_ready_since().is_some() => {
@@ -189,12 +199,15 @@ impl<'a> Member<'a> {
     }
 
     /// The report, if it describes the node as it is now.
-    pub fn current_report(&self, standing: &Standing) -> Option<&'a NodeReportStatus> {
+    pub fn current_report(&self, standing: &EffectiveVerdict) -> Option<&'a NodeReportStatus> {
         self.report.filter(|_| standing.is_heard())
     }
 
     /// Findings that stop the work on a GPU, from a report that still holds.
-    pub fn fatal_faults(&self, standing: &Standing) -> impl Iterator<Item = &'a Check> + use<'a> {
+    pub fn fatal_faults(
+        &self,
+        standing: &EffectiveVerdict,
+    ) -> impl Iterator<Item = &'a Check> + use<'a> {
         self.current_report(standing)
             .into_iter()
             .flat_map(|report| &report.checks)
@@ -222,15 +235,18 @@ mod tests {
                 json!({"verdict": "compliant", "bootId": boot, "recipes": {"r": revision}}),
             );
             let standing =
-                Member { node: &node, report: Some(&report), heartbeat: Some(&heartbeat(0)) }
+                NodeRef { node: &node, report: Some(&report), heartbeat: Some(&heartbeat(0)) }
                     .standing(&recipes, at(second));
-            assert_eq!(standing.verdict == Verdict::Compliant, standing.trust == Trust::Current);
+            assert_eq!(
+                standing.verdict == Verdict::Compliant,
+                standing.trust == Freshness::Current
+            );
             standing.trust
         };
-        assert_eq!(trust("b", &version.revision, 89), Trust::Current);
-        assert_eq!(trust("b", &version.revision, 90), Trust::Silent);
-        assert_eq!(trust("a", &version.revision, 0), Trust::EarlierBoot);
-        assert_eq!(trust("b", "old", 0), Trust::AwaitingRecipe);
+        assert_eq!(trust("b", &version.revision, 89), Freshness::Current);
+        assert_eq!(trust("b", &version.revision, 90), Freshness::Silent);
+        assert_eq!(trust("a", &version.revision, 0), Freshness::EarlierBoot);
+        assert_eq!(trust("b", "old", 0), Freshness::AwaitingRecipe);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use lattice_common::api::{NodeReport, RecipeVersion};
 
-use super::{Heartbeat, Member, Standing, spared_nodes};
+use super::{EffectiveVerdict, Heartbeat, NodeRef, in_mass_failure};
 
 /// Those in force, by name.
 pub(crate) type Recipes = BTreeMap<String, RecipeVersion>;
@@ -15,7 +15,7 @@ pub(crate) struct FleetNode {
     pub(crate) node: Rc<Node>,
     report: Option<Rc<NodeReport>>,
     heartbeat: Option<Rc<Heartbeat>>,
-    pub(crate) standing: Standing,
+    pub(crate) standing: EffectiveVerdict,
     /// It failed together with much of the fleet.
     pub(crate) is_in_mass_failure: bool,
 }
@@ -29,7 +29,7 @@ impl FleetNode {
         now: Timestamp,
     ) -> Self {
         let status = report.as_ref().and_then(|report| report.status.as_ref());
-        let member = Member { node: &node, report: status, heartbeat: heartbeat.as_deref() };
+        let member = NodeRef { node: &node, report: status, heartbeat: heartbeat.as_deref() };
         Self {
             standing: member.standing(recipes, now),
             is_in_mass_failure: false,
@@ -39,9 +39,9 @@ impl FleetNode {
         }
     }
 
-    pub(crate) fn member(&self) -> Member<'_> {
+    pub(crate) fn member(&self) -> NodeRef<'_> {
         let report = self.report.as_ref().and_then(|report| report.status.as_ref());
-        Member { node: &self.node, report, heartbeat: self.heartbeat.as_deref() }
+        NodeRef { node: &self.node, report, heartbeat: self.heartbeat.as_deref() }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -61,7 +61,7 @@ pub(crate) struct Fleet {
 impl Fleet {
     pub(crate) fn new(mut nodes: Vec<FleetNode>, recipes: Rc<Recipes>, now: Timestamp) -> Self {
         let members: Vec<_> = nodes.iter().map(FleetNode::member).collect();
-        let failed_together = spared_nodes(&members, now);
+        let failed_together = in_mass_failure(&members, now);
         for node in &mut nodes {
             node.is_in_mass_failure = failed_together.contains(node.name());
         }

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use lattice_common::api::{LatticeJob, names};
 pub(crate) use pods::{Flavor, assign};
 pub(crate) use step::{Step, Wish, finish, next};
-pub(crate) use workload::{Workload, workload_objects};
+pub(crate) use workload::{KueueWorkload, workload_objects};
 
 /// Kueue takes a pod for part of a job that it has charged only if an owner has this label.
 pub(crate) const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Toleration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{QUEUE_LABEL, Workload, workload::POD_SET};
+use super::{KueueWorkload, QUEUE_LABEL, workload::POD_SET};
 
 /// A ResourceFlavor's spec.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -23,7 +23,7 @@ fn insert(map: &mut Value, entries: &BTreeMap<String, String>) {
 }
 
 /// Gives a batch or Volcano Job what Kueue's own integrations would.
-pub(crate) fn assign(job: &mut Value, workload: &Workload, flavors: &[Flavor]) {
+pub(crate) fn assign(job: &mut Value, workload: &KueueWorkload, flavors: &[Flavor]) {
     let is_volcanos = job["spec"].get("tasks").is_some();
     // On a batch Job, the label would make Kueue suspend it.
     if is_volcanos {

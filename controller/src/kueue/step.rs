@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use lattice_common::api::{Condition, JobPhase, LatticeJob, LatticeJobStatus, set_condition};
 use serde_json::{Value, json};
 
-use super::{Workload, local_queue, workload::POD_SET};
+use super::{KueueWorkload, local_queue, workload::POD_SET};
 
 const PODS_READY: &str = "PodsReady";
 const WAIT_FOR_START: &str = "WaitForStart";
@@ -38,7 +38,7 @@ pub(crate) enum Step {
 pub(crate) fn next(
     job: &LatticeJob,
     wish: Wish,
-    workload: Option<&Workload>,
+    workload: Option<&KueueWorkload>,
     now: Timestamp,
 ) -> Option<Step> {
     let none = LatticeJobStatus::default();
@@ -79,18 +79,18 @@ pub(crate) fn next(
 }
 
 /// Pod sets cannot change, and quota that was handed back cannot be had again: both take a new Workload.
-fn is_current(job: &LatticeJob, status: &LatticeJobStatus, workload: &Workload) -> bool {
+fn is_current(job: &LatticeJob, status: &LatticeJobStatus, workload: &KueueWorkload) -> bool {
     let is_as_written = workload.made_from() == job.metadata.generation
         && workload.spec.queue_name == local_queue(job);
     workload.reclaimed() == 0 && (status.attempts > 0 || is_as_written)
 }
 
-fn priority(job: &LatticeJob, workload: &Workload) -> Option<Step> {
+fn priority(job: &LatticeJob, workload: &KueueWorkload) -> Option<Step> {
     let wanted = job.spec.priority;
     (workload.spec.priority != wanted).then(|| Step::Patch(json!({"spec": {"priority": wanted}})))
 }
 
-fn why_waiting(workload: &Workload) -> String {
+fn why_waiting(workload: &KueueWorkload) -> String {
     let mut checks = workload.status.admission_checks.iter();
     let reason = match workload.condition("QuotaReserved") {
         Some(quota) if quota.status != "True" => Some(quota.message.clone()),
@@ -104,14 +104,14 @@ fn why_waiting(workload: &Workload) -> String {
     reason.map_or(waits.clone(), |reason| format!("{waits}: {}", reason.trim_end()))
 }
 
-fn patch_status(workload: &Workload, status: Value) -> Step {
+fn patch_status(workload: &KueueWorkload, status: Value) -> Step {
     let mut patch = json!({"metadata": {"resourceVersion": workload.metadata.resource_version}});
     patch["status"] = status;
     Step::PatchStatus(patch)
 }
 
 /// Kueue evicts a Workload that does not say in time that its pods are ready.
-fn progress(status: &LatticeJobStatus, workload: &Workload, now: Timestamp) -> Option<Step> {
+fn progress(status: &LatticeJobStatus, workload: &KueueWorkload, now: Timestamp) -> Option<Step> {
     let earlier = workload.condition(PODS_READY);
     let was_ready = workload.holding(PODS_READY).is_some();
     let is_recovering = earlier.is_some_and(|found| found.reason == WAIT_FOR_RECOVERY);
@@ -137,7 +137,7 @@ fn progress(status: &LatticeJobStatus, workload: &Workload, now: Timestamp) -> O
 }
 
 /// Kueue frees an evicted Workload's quota only when its owner says so.
-fn release(workload: &Workload, eviction: &Condition, now: Timestamp) -> Step {
+fn release(workload: &KueueWorkload, eviction: &Condition, now: Timestamp) -> Step {
     let mut all = workload.status.conditions.clone();
     set_condition(&mut all, "QuotaReserved", false, "Pending", &eviction.message, now);
     set_condition(&mut all, "Admitted", false, "NoReservation", "It has no reservation", now);
@@ -147,7 +147,7 @@ fn release(workload: &Workload, eviction: &Condition, now: Timestamp) -> Step {
     patch_status(workload, json!({"admission": null, "conditions": all}))
 }
 
-pub(crate) fn finish(phase: JobPhase, workload: &Workload, now: Timestamp) -> Option<Step> {
+pub(crate) fn finish(phase: JobPhase, workload: &KueueWorkload, now: Timestamp) -> Option<Step> {
     if workload.is_finished() {
         return None;
     }

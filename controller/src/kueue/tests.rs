@@ -14,7 +14,7 @@ fn attempt(phase: &str, succeeded: u32) -> Value {
 }
 
 /// Each condition is `TYPE STATUS REASON`, and its reason is its message too.
-fn workload(conditions: &[&str], mut status: Value) -> Workload {
+fn workload(conditions: &[&str], mut status: Value) -> KueueWorkload {
     let condition = |text: &&str| {
         let words: Vec<_> = text.split(' ').collect();
         json!({"type": words[0], "status": words[1], "reason": words[2], "message": words[2], "lastTransitionTime": at(0)})
@@ -24,7 +24,7 @@ fn workload(conditions: &[&str], mut status: Value) -> Workload {
     from_json(json!({"metadata": metadata, "spec": {"queueName": "q"}, "status": status}))
 }
 
-fn step(job: &LatticeJob, workload: &Workload) -> String {
+fn step(job: &LatticeJob, workload: &KueueWorkload) -> String {
     match next(job, Wish::Start, Some(workload), at(1)) {
         Some(Step::Patch(patch) | Step::PatchStatus(patch)) => patch.to_string().replace('"', ""),
         other => format!("{other:?}"),

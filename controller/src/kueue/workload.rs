@@ -17,7 +17,7 @@ pub(super) const POD_SET: &str = "main";
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub(crate) struct Workload {
+pub(crate) struct KueueWorkload {
     pub(super) metadata: Metadata,
     pub(super) spec: Spec,
     pub(super) status: Status,
@@ -88,7 +88,7 @@ struct Reclaimable {
     count: u32,
 }
 
-impl Workload {
+impl KueueWorkload {
     pub(super) fn condition(&self, kind: &str) -> Option<&Condition> {
         self.status.conditions.iter().find(|found| found.type_ == kind)
     }

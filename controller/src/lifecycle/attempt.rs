@@ -17,7 +17,7 @@ use crate::fleet::pods::{PodFacts, PodPhase};
 const CHILD_STOPPED: &str = "ChildStopped";
 
 /// Longer than Kubernetes takes to notice a dead node.
-const INQUIRY: Duration = Duration::from_secs(75);
+const NODE_GRACE_PERIOD: Duration = Duration::from_secs(75);
 
 /// Updates `status`. The action is safe only while the stored status is the one that was given.
 pub fn follow(
@@ -284,7 +284,7 @@ impl<'a> Attempt<'a> {
                 || (seen.heard)(node).is_none_or(|at| between(since.0, at) > Duration::from_secs(1))
         };
         let running = seen.pods.iter().filter(|pod| !pod.has_ended());
-        let awaits = between(since.0, seen.now) < INQUIRY
+        let awaits = between(since.0, seen.now) < NODE_GRACE_PERIOD
             && !running.filter_map(|pod| pod.node.as_deref()).all(has_spoken);
         if let Some(stored) = status.admission.as_mut().filter(|_| awaits) {
             stored.failing_since = Some(since);

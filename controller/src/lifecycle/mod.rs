@@ -26,6 +26,9 @@ pub(crate) use node_state::node_state;
 pub use observed::{Action, NodeState, Observed};
 pub(crate) use stopping::{leftover, must_stop};
 
+// The names that they were released under.
+pub use self::{AdmissionTerms as Grant, nomination as claim};
+
 pub const ADMITTED: &str = "NativeAdmitted";
 pub const QUEUED: &str = "NativeQueued";
 pub const PREEMPTED: &str = "NativePreempted";
@@ -63,7 +66,7 @@ pub fn queue(status: &mut LatticeJobStatus, reason: &str, message: &str, now: Ti
 }
 
 /// What a job is given when it is admitted.
-pub struct Grant {
+pub struct AdmissionTerms {
     /// Absent when our own queues had no say.
     pub queue: Option<String>,
     pub nodes: BTreeMap<String, u32>,
@@ -71,8 +74,8 @@ pub struct Grant {
     pub backends: Backends,
 }
 
-pub fn admit(status: &mut LatticeJobStatus, grant: Grant, now: Timestamp) {
-    let Grant { queue, nodes, milli_gpu, backends } = grant;
+pub fn admit(status: &mut LatticeJobStatus, terms: AdmissionTerms, now: Timestamp) {
+    let AdmissionTerms { queue, nodes, milli_gpu, backends } = terms;
     let message = match &queue {
         Some(queue) => format!(
             "admitted by queue {queue} to {}: {}",
@@ -176,7 +179,7 @@ fn avoid(status: &mut LatticeJobStatus, nodes: &[&str]) {
     avoided.drain(..avoided.len().saturating_sub(MOST_AVOIDED_NODES));
 }
 
-/// `held_for` is the [`claim`] of the job that gets its GPUs.
+/// `held_for` is the [`nomination`] of the job that gets its GPUs.
 pub fn preempt(
     status: &mut LatticeJobStatus,
     message: &str,
@@ -191,8 +194,8 @@ pub fn preempt(
     }
 }
 
-/// Names one wait of one job, so that a claim lapses once the job has been admitted.
-pub fn claim(uid: &str, status: Option<&LatticeJobStatus>) -> String {
+/// Names one wait of one job, so that its nomination lapses once the job has been admitted.
+pub fn nomination(uid: &str, status: Option<&LatticeJobStatus>) -> String {
     format!("{uid}/{}", status.map_or(0, |status| status.attempts))
 }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use lattice_common::{api::LatticeJob, duration::between, verdict::Check};
 
 use super::NodeState;
-use crate::fleet::{Fleet, Trust, pods::PodFacts};
+use crate::fleet::{Fleet, Freshness, pods::PodFacts};
 
 /// Time for other nodes' reports to show that a fault is fleet-wide, before jobs are stopped for it.
 const FAULT_SETTLING: Duration = Duration::from_secs(5);
@@ -33,7 +33,7 @@ pub(crate) fn node_state(
     if member.is_lost(now) && (is_ending || !node.is_in_mass_failure) {
         return NodeState::Lost;
     }
-    if member.not_ready_since().is_some() || node.standing.trust == Trust::EarlierBoot {
+    if member.not_ready_since().is_some() || node.standing.trust == Freshness::EarlierBoot {
         return NodeState::Down;
     }
     let gpu_pod = pod.filter(|_| job.spec.gpu.is_some());
@@ -49,6 +49,6 @@ pub(crate) fn node_state(
         };
     }
     // An agent that is about to judge an edited recipe has not said no.
-    let is_judging = node.standing.trust == Trust::AwaitingRecipe;
+    let is_judging = node.standing.trust == Freshness::AwaitingRecipe;
     member.unfit(&node.standing).filter(|_| !is_judging).map_or(NodeState::Fine, NodeState::Unfit)
 }

@@ -24,7 +24,12 @@ impl Case {
         let nodes = [("a".to_owned(), 1), ("b".to_owned(), 1)].into();
         admit(
             job.status.insert(LatticeJobStatus::default()),
-            Grant { queue: Some("q".into()), nodes, milli_gpu: 0, backends: Backends::default() },
+            AdmissionTerms {
+                queue: Some("q".into()),
+                nodes,
+                milli_gpu: 0,
+                backends: Backends::default(),
+            },
             at(0),
         );
         Self {

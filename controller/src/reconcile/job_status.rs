@@ -13,7 +13,7 @@ use super::{
 use crate::{
     admission::Shape,
     cache::{JobInfo, Key},
-    lifecycle::{self, Grant},
+    lifecycle::{self, AdmissionTerms},
     writer::{Change, Priority, Target},
 };
 
@@ -100,26 +100,26 @@ pub(super) fn admit(
     if !accepts(context, info, Priority::Work) {
         return None;
     }
-    let grant = Grant {
+    let terms = AdmissionTerms {
         queue: queue.map(str::to_owned),
         nodes,
         milli_gpu: info.shape.as_deref().map_or(0, Shape::milli),
         backends: compiler.platform.for_job(&info.job).backends,
     };
-    update(context, info, Priority::Work, |status| lifecycle::admit(status, grant, context.now))
+    update(context, info, Priority::Work, |status| lifecycle::admit(status, terms, context.now))
 }
 
 /// Asks whether an admission would be stored, without storing it.
 pub(super) fn probe(context: &Context<'_>, info: &JobInfo, priority: Priority) {
     context.writes.submit(target(info).write(PROBE, priority), || {
         let mut status = info.job.status.clone().unwrap_or_default();
-        let grant = Grant {
+        let terms = AdmissionTerms {
             queue: Some(status.queue.clone().unwrap_or_default()),
             nodes: [("probe".to_owned(), info.job.spec.workers)].into(),
             milli_gpu: info.shape.as_deref().map_or(0, Shape::milli),
             backends: status.backends.clone().unwrap_or_default(),
         };
-        lifecycle::admit(&mut status, grant, context.now);
+        lifecycle::admit(&mut status, terms, context.now);
         let version = info.job.metadata.resource_version.as_deref();
         let mut change = Change::of([
             object(context.cache.jobs.kind, &**info.job).replace_status(version, &status, true)

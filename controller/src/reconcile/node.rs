@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     cache::Watched,
-    fleet::{Fleet, FleetNode, Recipes, Standing, Trust, marks::Correction},
+    fleet::{EffectiveVerdict, Fleet, FleetNode, Freshness, Recipes, marks::Correction},
     writer::{Change, Priority, Step, Target, Verb},
 };
 
@@ -119,7 +119,7 @@ impl NodeReconciler {
 /// The label comes first, and the condition in a later pass, so that neither waits for the other.
 fn write(context: &Context<'_>, node: &FleetNode, correction: Correction) {
     let object = object(context.cache.nodes.kind, &*node.node);
-    let Standing { verdict, reason, .. } = &node.standing;
+    let EffectiveVerdict { verdict, reason, .. } = &node.standing;
     let message = format!("{} is {verdict}: {reason}", node.name());
     let message = message.trim_end_matches([':', ' ']);
     if correction.strips_label {
@@ -158,8 +158,11 @@ fn export(context: &Context<'_>, fleet: &Fleet) {
     metrics
         .silent_nodes
         .with_label_values(NO_LABELS)
-        .set(count(&|node| node.standing.trust == Trust::Silent));
-    metrics.spared_nodes.with_label_values(NO_LABELS).set(count(&|node| node.is_in_mass_failure));
+        .set(count(&|node| node.standing.trust == Freshness::Silent));
+    metrics
+        .in_mass_failure
+        .with_label_values(NO_LABELS)
+        .set(count(&|node| node.is_in_mass_failure));
     metrics.node_verdict.reset();
     for node in &nodes {
         metrics

@@ -10,8 +10,8 @@ use lattice_common::api::LatticeJob;
 use super::{Snapshot, usage::Holder};
 use crate::{
     admission::{
-        self, Admitted, Decision, Input, Ledger, Memory, Plan, Policy, Queue, QueueState, Shape,
-        Summary, Wait, Waiting,
+        self, Admitted, Decision, Input, Ledger, Plan, PlannerState, Policy, Queue, QueueState,
+        Shape, Summary, Wait, Waiting,
     },
     lifecycle,
 };
@@ -46,7 +46,7 @@ impl<'a> WaitingJob<'a> {
 
     /// What its victims' GPUs are held under.
     pub(crate) fn nomination(&self) -> String {
-        lifecycle::claim(self.uid(), self.job.status.as_ref())
+        lifecycle::nomination(self.uid(), self.job.status.as_ref())
     }
 }
 
@@ -57,7 +57,7 @@ impl<'a> Cycle<'a> {
         jobs: &'a [WaitingJob<'a>],
         holders: Vec<Holder<'a>>,
         nominations: &HashSet<&str>,
-        memory: &mut Memory,
+        memory: &mut PlannerState,
     ) -> Self {
         let now = snapshot.now;
         let nominees: HashSet<_> =

@@ -13,7 +13,7 @@ pub(crate) use cycle::{Cycle, WaitingJob};
 use lattice_common::api::names;
 pub(crate) use snapshot::{AdmittedJob, Snapshot};
 
-use crate::admission::{Memory, Policy};
+use crate::admission::{PlannerState, Policy};
 
 /// Their summary must fit in one ConfigMap.
 const MOST_QUEUES: usize = 3_000;
@@ -21,7 +21,7 @@ const MOST_QUEUES: usize = 3_000;
 /// What one cycle hands to the next.
 #[derive(Default)]
 pub(crate) struct Scheduler {
-    planner: Memory,
+    planner: PlannerState,
     usage: usage::Usage,
 }
 

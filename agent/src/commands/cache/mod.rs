@@ -1,8 +1,8 @@
 //! `cache`: by hand, and as the DaemonSet's loop.
 
 mod pull;
+mod request;
 mod run;
-mod wanted;
 
 use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
@@ -11,17 +11,17 @@ use indicatif::HumanBytes;
 use lattice_common::{
     api::names,
     duration,
-    model::http::Patience,
+    model::http::RetryConfig,
     output::{self, Format, Outcome, Table},
     text::{counted, listed},
 };
+use request::ModelRequest;
 use run::Run;
 use serde_json::json;
-use wanted::Wanted;
 
 use crate::cache::{
     scrub,
-    space::Floor,
+    space::MinFree,
     store::{Manifest, Store},
 };
 
@@ -36,7 +36,7 @@ pub(crate) struct Options {
     output: Format,
     /// What must stay free on the disk, as a size or a percentage [default: 5%, and at most 10Gi]
     #[arg(long, global = true, value_name = "SIZE")]
-    min_free: Option<Floor>,
+    min_free: Option<MinFree>,
     /// Connections to the source at once
     #[arg(long, global = true, default_value_t = 8, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
     connections: u8,
@@ -49,7 +49,7 @@ pub(crate) struct Options {
 enum Command {
     /// Fetches a model to DIR/ORG/NAME. Honours HF_ENDPOINT, HF_TOKEN and the AWS_ variables
     #[command(alias = "import")]
-    Pull(Wanted),
+    Pull(ModelRequest),
     /// Lists the versions in the cache
     List,
     /// Reads every file, and fetches again those that are damaged
@@ -68,7 +68,7 @@ enum Command {
 
 pub(crate) async fn run(options: Options) -> anyhow::Result<Outcome> {
     match &options.command {
-        Command::Pull(wanted) => options.pull(wanted).await?,
+        Command::Pull(request) => options.pull(request).await?,
         Command::List => options.list()?,
         Command::Verify { name, no_repair } => {
             return options.verify(name.as_deref(), *no_repair).await;
@@ -80,8 +80,8 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<Outcome> {
 }
 
 impl Options {
-    fn patience(&self) -> Patience {
-        Patience { stall: self.stall_timeout, ..Patience::default() }
+    fn patience(&self) -> RetryConfig {
+        RetryConfig { stall: self.stall_timeout, ..RetryConfig::default() }
     }
 
     fn list(&self) -> anyhow::Result<()> {

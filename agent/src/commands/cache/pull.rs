@@ -5,11 +5,11 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::Context;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use lattice_common::{
-    model::{Access, ErrorKind, ModelError, Origin, Pin, http::Patience, is_hex},
+    model::{Access, ErrorKind, ModelError, Origin, Pin, http::RetryConfig, is_hex},
     text::{counted, listed},
 };
 
-use super::{Options, Wanted, describe};
+use super::{ModelRequest, Options, describe};
 use crate::cache::{
     pull::{Progress, Pull},
     space::Limits,
@@ -25,7 +25,7 @@ impl Options {
         let is_same = |manifest: &Manifest| manifest.pin.answers(pin) && store.is_whole(manifest);
         let cached = store.manifests().into_iter().map(|(_, manifest)| manifest).rfind(is_same);
         let patience = if cached.is_some() {
-            Patience { tries: 1, ..self.patience() }
+            RetryConfig { tries: 1, ..self.patience() }
         } else {
             self.patience()
         };
@@ -84,8 +84,8 @@ impl Options {
         if publish { store.publish(pin, &lock).map(|()| manifest) } else { Ok(manifest) }
     }
 
-    pub(super) async fn pull(&self, wanted: &Wanted) -> anyhow::Result<()> {
-        let (mut pin, failed) = (wanted.pin()?, || format!("cannot pull {}", wanted.source));
+    pub(super) async fn pull(&self, request: &ModelRequest) -> anyhow::Result<()> {
+        let (mut pin, failed) = (request.pin()?, || format!("cannot pull {}", request.source));
         let store = Store::create(&self.dir)?;
         pin.commit = self.commit(&store, &pin).await.with_context(failed)?;
         let manifest = match store
@@ -93,7 +93,7 @@ impl Options {
             .filter(|known| store.is_whole(known) && store.is_published(&pin))
         {
             Some(known) => known,
-            None => self.fetch(&store, &pin, wanted.storage, true).await.with_context(failed)?,
+            None => self.fetch(&store, &pin, request.storage, true).await.with_context(failed)?,
         };
         store.mark_used(&pin);
         let (path, size) = (store.published_path(&pin.name), HumanBytes(manifest.bytes()));

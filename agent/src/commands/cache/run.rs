@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use lattice_common::{
     api::names,
     cluster::Connection,
-    daemon::{Awaiting, Endpoint, stop_signal},
+    daemon::{Endpoint, Readiness, stop_signal},
     duration,
 };
 
@@ -33,8 +33,8 @@ pub(super) struct Run {
 
 impl Options {
     pub(super) async fn follow(&self, run: &Run) -> anyhow::Result<()> {
-        let (stop, awaiting) =
-            (stop_signal()?, Awaiting::new(Some("the controller's list of models".to_owned())));
+        let (stop, readiness) =
+            (stop_signal()?, Readiness::new(Some("the controller's list of models".to_owned())));
         let follower = Follower {
             client: run.connection.client().await?,
             node: run.node_name.clone(),
@@ -46,10 +46,10 @@ impl Options {
             patience: self.patience(),
             scrub_interval: run.scrub_interval,
         };
-        run.endpoint.serve(prometheus::Registry::new(), &awaiting).await?;
+        run.endpoint.serve(prometheus::Registry::new(), &readiness).await?;
         tokio::select! {
             () = stop => Ok(()),
-            () = follower.run(&awaiting) => Ok(()),
+            () = follower.run(&readiness) => Ok(()),
         }
     }
 }

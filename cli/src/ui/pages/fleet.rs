@@ -6,9 +6,9 @@ use axum::{
 };
 use lattice_common::{api::DriftReport, quantity::decimal, snapshot::Readings, verdict::Verdict};
 use lattice_controller::{
-    admission::Site,
+    admission::NodeInfo,
     drift,
-    fleet::{Member, Standing},
+    fleet::{EffectiveVerdict, NodeRef},
 };
 use maud::{Markup, html};
 
@@ -40,9 +40,9 @@ pub(crate) async fn show(State(console): Shared, Query(fields): Query<Fields>) -
 }
 
 pub(super) struct Tile<'a> {
-    pub(super) member: Member<'a>,
-    pub(super) standing: &'a Standing,
-    pub(super) site: &'a Site<'a>,
+    pub(super) member: NodeRef<'a>,
+    pub(super) standing: &'a EffectiveVerdict,
+    pub(super) site: &'a NodeInfo<'a>,
 }
 
 impl Tile<'_> {
@@ -128,8 +128,8 @@ async fn content(console: &Console, fields: &Fields) -> Shown {
         .map(|((member, standing), site)| Tile { member: *member, standing, site })
         .collect();
     let (held, total) = (
-        ledger.sites.iter().map(Site::used_gpus).sum(),
-        ledger.sites.iter().map(Site::total_gpus).sum(),
+        ledger.sites.iter().map(NodeInfo::used_gpus).sum(),
+        ledger.sites.iter().map(NodeInfo::total_gpus).sum(),
     );
     let totals = [
         ("Compliant nodes", format!("{} of {}", report.summary.compliant, report.summary.nodes)),

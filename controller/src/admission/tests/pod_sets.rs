@@ -6,11 +6,11 @@ use serde_json::json;
 use super::simulation::node;
 use crate::{
     admission::{
-        Admitted, Decision, Input, Ledger, Memory, Plan, Policy, Shape, Wait, Waiting, explain,
-        plan,
+        Admitted, Decision, Input, Ledger, Plan, PlannerState, Policy, Shape, Wait, Waiting,
+        explain, plan,
     },
     compile::gpu::{GpuRequest, Grant},
-    fleet::Member,
+    fleet::NodeRef,
     testing::{at, from_json},
     workload::{Gang, PodSet},
 };
@@ -43,7 +43,7 @@ fn planned(shapes: &[Shape], holder_is_evictable: Option<bool>, now: i64) -> (Pl
     let nodes: Vec<Node> = ["a", "b"].map(|name| node(name, 8, &json!({}))).into();
     let mut ledger = Ledger::default();
     for node in &nodes {
-        ledger.add_node(Member { node, report: None, heartbeat: None }, None, None, &[]);
+        ledger.add_node(NodeRef { node, report: None, heartbeat: None }, None, None, &[]);
     }
     let mut admitted = Vec::new();
     if let Some(evictable) = holder_is_evictable {
@@ -77,7 +77,7 @@ fn planned(shapes: &[Shape], holder_is_evictable: Option<bool>, now: i64) -> (Pl
         now: at(now),
     };
     let why = explain(Wait::Capacity, &shapes[0], &policy.queues[0], 0, &ledger);
-    (plan(&input, &mut Memory::default()), why)
+    (plan(&input, &mut PlannerState::default()), why)
 }
 
 #[test]

@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 use crate::{
     admission::{
-        Admitted, Decision, Input, Ledger, Memory, Plan, Policy, Shape, Wait, Waiting, explain,
-        plan,
+        Admitted, Decision, Input, Ledger, Plan, PlannerState, Policy, Shape, Wait, Waiting,
+        explain, plan,
     },
     compile::{Found, Platform, gpu},
-    fleet::{Member, pods::PodFacts},
+    fleet::{NodeRef, pods::PodFacts},
     testing::{at, from_json},
 };
 
@@ -47,7 +47,7 @@ pub(super) struct Simulation {
     pub(super) jobs: Vec<Job>,
     pub(super) now: i64,
     pub(super) sharing: &'static str,
-    memory: Memory,
+    memory: PlannerState,
 }
 
 pub(super) fn node(name: &str, gpus: u32, labels: &Value) -> Node {
@@ -86,7 +86,7 @@ impl Simulation {
             jobs: vec![],
             now: 0,
             sharing: "none",
-            memory: Memory::default(),
+            memory: PlannerState::default(),
         }
     }
 
@@ -141,7 +141,7 @@ impl Simulation {
     pub(super) fn pass(&mut self) -> Vec<(usize, usize)> {
         let mut ledger = Ledger::default();
         for node in &self.nodes {
-            let member = Member { node, report: None, heartbeat: None };
+            let member = NodeRef { node, report: None, heartbeat: None };
             let unfit = self
                 .unfit
                 .iter()

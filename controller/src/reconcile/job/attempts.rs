@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::launch::{LAUNCH, Launcher};
 use crate::{
-    admission::{Policy, Site},
+    admission::{NodeInfo, Policy},
     cache::{Child, JobIndex, JobInfo},
     compile::{Workload, job},
     fleet::{Fleet, pods::PodFacts},
@@ -58,7 +58,7 @@ impl Attempts {
         }
         let snapshot = LazyCell::new(|| snapshot(context, around.fleet, jobs).0);
         let ledger = LazyCell::new(|| snapshot.ledger());
-        let is_overdrawn = |node: &str| ledger.site(node).is_some_and(Site::is_overdrawn);
+        let is_overdrawn = |node: &str| ledger.site(node).is_some_and(NodeInfo::is_overdrawn);
         // Until Volcano's Jobs are listed, one that is missing may well be there.
         let knows_volcano = context.cache.knows(&context.cache.volcano_jobs);
         let mut current = HashSet::new();

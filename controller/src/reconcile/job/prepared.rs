@@ -3,7 +3,7 @@
 use std::{collections::HashMap, rc::Rc, time::Duration};
 
 use crate::{
-    admission::{Shape, Volume},
+    admission::{Shape, VolumeAffinity},
     cache::{Cache, JobInfo, Watched, digest},
     compile::{Platform, Workload, WorkloadKind, job, placement::only_node},
     reconcile::{
@@ -93,15 +93,16 @@ fn shape_of(cache: &Cache, info: &JobInfo, platform: &Platform) -> Result<Option
     let gpu = job::check(found, platform).map_err(|error| error.to_string())?;
     let attached = platform.attached(&Workload::from(found)).unwrap_or_default();
     let settled = attached.iter().filter_map(|attached| attached.only_node.as_deref());
-    let mut volumes: Vec<_> =
-        settled.map(|node| Volume { terms: vec![only_node(node)], one_node: true }).collect();
+    let mut volumes: Vec<_> = settled
+        .map(|node| VolumeAffinity { terms: vec![only_node(node)], one_node: true })
+        .collect();
     let of_storage = attached.into_iter().map(|attached| (attached.claim, false));
     for (name, is_ours) in job::claim_names(found).chain(of_storage) {
         match cache.claims.get(info.namespace(), &name) {
             Some(claim) => {
                 let bound = claim.volume.as_ref().and_then(|volume| cache.volumes.get("", volume));
                 let terms = bound.map(|volume| volume.terms.clone()).unwrap_or_default();
-                volumes.push(Volume { terms, one_node: claim.one_node });
+                volumes.push(VolumeAffinity { terms, one_node: claim.one_node });
             }
             None if is_ours => {}
             None => {

@@ -9,7 +9,7 @@ use lattice_common::{
     duration::after,
     model::{
         Access, Address, ErrorKind, ListedModel, ModelError, Origin, Pin, Selection,
-        http::Patience, is_hex,
+        http::RetryConfig, is_hex,
     },
 };
 use tokio::task::JoinSet;
@@ -101,7 +101,7 @@ impl Pins {
                 self.requests.insert(spec.name.clone(), (request.clone(), None));
                 self.resolving.spawn_local(async move {
                     let resolve = async {
-                        Origin::open(&request.0.address, &access, Patience::default())?
+                        Origin::open(&request.0.address, &access, RetryConfig::default())?
                             .resolve(&request.0.revision)
                             .await
                     };

@@ -9,9 +9,11 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use lattice_common::api::{LatticeClusterSpec, LatticeJob};
 use lattice_controller::{
-    admission::{Admitted, Decision, Input, Ledger, Memory, Plan, Policy, Shape, Waiting, plan},
+    admission::{
+        Admitted, Decision, Input, Ledger, Plan, PlannerState, Policy, Shape, Waiting, plan,
+    },
     compile::{Found, Platform, gpu},
-    fleet::Member,
+    fleet::NodeRef,
 };
 use serde_json::{from_value, json};
 
@@ -71,7 +73,7 @@ fn median(input: &Input<'_>) -> (Median, Plan) {
                 }
             }
             let started = Instant::now();
-            made = plan(input, &mut Memory::default());
+            made = plan(input, &mut PlannerState::default());
             started.elapsed()
         };
         let mut runs: Vec<_> = (0..RUNS).map(once).collect();
@@ -107,7 +109,7 @@ pub(super) fn run() {
         let (waiting, now, mut ledger) =
             ((0..uids.len()).map(job).collect::<Vec<_>>(), Timestamp::now(), Ledger::default());
         for node in &nodes {
-            ledger.add_node(Member { node, report: None, heartbeat: None }, None, None, &[]);
+            ledger.add_node(NodeRef { node, report: None, heartbeat: None }, None, None, &[]);
         }
         let (empty, filling) = median(&Input {
             ledger: &ledger,

@@ -43,7 +43,7 @@ impl FromStr for Rule {
 }
 
 #[derive(Debug, Clone, Default, clap::Args)]
-pub(crate) struct Catalogue {
+pub(crate) struct XidPolicy {
     /// Reclassifies an Xid, as in 109=warn. Actions: ignore, warn, drain, reset, reboot, replace
     #[arg(long, value_name = "CODE=ACTION", value_delimiter = ',')]
     xid: Vec<Rule>,
@@ -52,7 +52,7 @@ pub(crate) struct Catalogue {
     sxid: Vec<Rule>,
 }
 
-impl Catalogue {
+impl XidPolicy {
     pub(crate) fn action(&self, error: &LoggedError) -> Action {
         let rules = if error.kind == Kind::Xid { &self.xid } else { &self.sxid };
         if let Some(rule) = rules.iter().rfind(|rule| rule.code == error.code) {

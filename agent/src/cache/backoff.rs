@@ -11,7 +11,7 @@ use tokio::time::Instant;
 /// For failures that only a person can mend.
 const SLOW_RETRY: Duration = Duration::from_mins(10);
 
-pub(super) struct Setback {
+pub(super) struct Backoff {
     pub(super) error: ModelError,
     pub(super) next_try: Instant,
     retry: Retry,
@@ -19,7 +19,7 @@ pub(super) struct Setback {
     tried_with: (Option<String>, Option<u64>),
 }
 
-impl Setback {
+impl Backoff {
     pub(super) fn after(
         error: ModelError,
         earlier: Option<Self>,
@@ -29,7 +29,7 @@ impl Setback {
         if earlier.as_ref().is_none_or(|earlier| earlier.error.kind != error.kind) {
             tracing::warn!(model = model.pin.name, %error, "cannot fetch");
         }
-        let mut retry = earlier.map(|setback| setback.retry).unwrap_or_default();
+        let mut retry = earlier.map(|backoff| backoff.retry).unwrap_or_default();
         let wait = match error.kind {
             ErrorKind::Unreachable | ErrorKind::DiskFull | ErrorKind::Disk => retry.wait() * 15,
             _ => SLOW_RETRY,

@@ -10,12 +10,12 @@ use std::{
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use tokio::io::{Interest, unix::AsyncFd};
 
-pub(crate) struct Bell {
+pub(crate) struct KmsgWatcher {
     descriptor: AsyncFd<OwnedFd>,
     is_inotify: bool,
 }
 
-impl Bell {
+impl KmsgWatcher {
     pub(crate) fn on(log: &Path) -> io::Result<Self> {
         let is_inotify = log.metadata()?.is_file();
         let descriptor = if is_inotify {

@@ -7,7 +7,7 @@ use lattice_common::{
 };
 
 #[derive(Debug, clap::Args)]
-pub(super) struct Wanted {
+pub(super) struct ModelRequest {
     /// hf://ORG/NAME[@REVISION], s3://BUCKET/PREFIX/ or a folder
     pub(super) source: String,
     /// Its name in the cache [default: the last two parts of the source]
@@ -24,7 +24,7 @@ fn bytes(text: &str) -> Result<u64, quantity::QuantityError> {
     quantity::whole(text).map(i64::unsigned_abs)
 }
 
-impl Wanted {
+impl ModelRequest {
     /// With no commit yet.
     pub(super) fn pin(&self) -> anyhow::Result<Pin> {
         let (address, revision) = match self.source.split_once("://") {

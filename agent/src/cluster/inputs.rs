@@ -15,14 +15,14 @@ use lattice_common::{
 };
 use tokio::sync::watch;
 
-use super::{Identity, mirror, named};
+use super::{Identity, named, reflect};
 
 /// The server's version cannot be watched, and seldom changes.
 const VERSION_PERIOD: Duration = Duration::from_mins(5);
 
 /// What the cluster says about how to judge this node. A change calls for a new pass.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Orders {
+pub(crate) struct NodeInputs {
     /// Only the fields that a judgement can depend on.
     pub(crate) node: Option<Node>,
     pub(crate) recipes: Option<BTreeMap<String, NodeRecipe>>,
@@ -33,7 +33,7 @@ pub(crate) struct Orders {
     pub(crate) obstacles: BTreeMap<&'static str, String>,
 }
 
-impl Orders {
+impl NodeInputs {
     fn first_missing(&self) -> Option<&'static str> {
         let parts = [
             (NODE, self.node.is_some()),
@@ -71,7 +71,7 @@ const SERVER: &str = "the server's version";
 
 /// What the cluster now holds of what we publish. A change may call for a write.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Published {
+pub(crate) struct ObservedState {
     pub(crate) node_uid: Option<String>,
     pub(crate) node_boot_id: String,
     pub(crate) label: Option<String>,
@@ -80,8 +80,8 @@ pub(crate) struct Published {
 }
 
 pub(crate) struct Watches {
-    pub(crate) orders: watch::Receiver<Orders>,
-    pub(crate) published: watch::Receiver<Published>,
+    pub(crate) inputs: watch::Receiver<NodeInputs>,
+    pub(crate) published: watch::Receiver<ObservedState>,
 }
 
 fn update<T: Clone + PartialEq>(channel: &watch::Sender<T>, change: impl FnOnce(&mut T)) {
@@ -94,57 +94,57 @@ fn update<T: Clone + PartialEq>(channel: &watch::Sender<T>, change: impl FnOnce(
 
 impl Watches {
     pub(crate) fn start(client: &Client, identity: &Identity) -> Self {
-        let (orders, published) =
-            (watch::Sender::<Orders>::default(), watch::Sender::<Published>::default());
-        let watches = Self { orders: orders.subscribe(), published: published.subscribe() };
+        let (inputs, published) =
+            (watch::Sender::<NodeInputs>::default(), watch::Sender::<ObservedState>::default());
+        let watches = Self { inputs: inputs.subscribe(), published: published.subscribe() };
 
-        let (to, seen, key) = (orders.clone(), published.clone(), identity.label_key.clone());
-        mirror(Api::<Node>::all(client.clone()), named(&identity.node), move |nodes| {
-            match nodes.map(|all| all.values().next()) {
-                Ok(Some(node)) => {
-                    update(&seen, |seen| note_node(seen, node, key.as_deref()));
-                    update(&to, |orders| orders.node = Some(essentials(node, key.as_deref())));
-                }
-                Ok(None) => update(&to, |orders| {
-                    orders.node = None;
-                    orders.obstructed(NODE, "the cluster has no Node of this name".to_owned());
-                }),
-                Err(error) => update(&to, |orders| orders.obstructed(NODE, error.to_string())),
+        let (to, seen, key) = (inputs.clone(), published.clone(), identity.label_key.clone());
+        reflect(Api::<Node>::all(client.clone()), named(&identity.node), move |nodes| match nodes
+            .map(|all| all.values().next())
+        {
+            Ok(Some(node)) => {
+                update(&seen, |seen| note_node(seen, node, key.as_deref()));
+                update(&to, |inputs| inputs.node = Some(essentials(node, key.as_deref())));
             }
+            Ok(None) => update(&to, |inputs| {
+                inputs.node = None;
+                inputs.obstructed(NODE, "the cluster has no Node of this name".to_owned());
+            }),
+            Err(error) => update(&to, |inputs| inputs.obstructed(NODE, error.to_string())),
         });
 
-        let to = orders.clone();
-        mirror(
+        let to = inputs.clone();
+        reflect(
             Api::<DeserializeGuard<NodeRecipe>>::all(client.clone()),
             Config::default(),
             move |recipes| {
-                update(&to, |orders| match recipes {
+                update(&to, |inputs| match recipes {
                     Ok(all) => {
-                        orders.recipes = Some(
+                        inputs.recipes = Some(
                             all.iter()
                                 .map(|(name, found)| (name.clone(), recipe_essentials(found)))
                                 .collect(),
                         );
                     }
-                    Err(error) => orders.obstructed(RECIPES, error.to_string()),
+                    Err(error) => inputs.obstructed(RECIPES, error.to_string()),
                 });
             },
         );
 
-        let to = orders.clone();
+        let to = inputs.clone();
         let config_maps = Api::<ConfigMap>::namespaced(client.clone(), &identity.namespace);
-        mirror(config_maps, named(names::READINGS_CONFIG_MAP), move |found| {
+        reflect(config_maps, named(names::READINGS_CONFIG_MAP), move |found| {
             let Ok(found) = found else { return };
             let lines = found
                 .values()
                 .filter_map(|map| map.data.as_ref()?.get(names::READINGS_KEY))
                 .flat_map(|text| text.lines());
-            update(&to, |orders| {
-                orders.readings = lines.filter_map(|line| line.parse().ok()).collect();
+            update(&to, |inputs| {
+                inputs.readings = lines.filter_map(|line| line.parse().ok()).collect();
             });
         });
 
-        mirror(
+        reflect(
             Api::<kube::core::PartialObjectMeta<NodeReport>>::all(client.clone()),
             named(&identity.node),
             move |found| {
@@ -155,21 +155,21 @@ impl Watches {
                 });
             },
         );
-        tokio::spawn(follow_version(client.clone(), orders));
+        tokio::spawn(follow_version(client.clone(), inputs));
         watches
     }
 }
 
-async fn follow_version(client: Client, orders: watch::Sender<Orders>) {
+async fn follow_version(client: Client, inputs: watch::Sender<NodeInputs>) {
     let mut retry = Retry::default();
     loop {
         let wait = match kubernetes::server(&client).await {
             Ok(server) => {
-                update(&orders, |orders| orders.server = Some(server));
+                update(&inputs, |inputs| inputs.server = Some(server));
                 VERSION_PERIOD
             }
             Err(error) => {
-                update(&orders, |orders| orders.obstructed(SERVER, error.to_string()));
+                update(&inputs, |inputs| inputs.obstructed(SERVER, error.to_string()));
                 retry.wait()
             }
         };
@@ -177,7 +177,7 @@ async fn follow_version(client: Client, orders: watch::Sender<Orders>) {
     }
 }
 
-fn note_node(seen: &mut Published, node: &Node, label_key: Option<&str>) {
+fn note_node(seen: &mut ObservedState, node: &Node, label_key: Option<&str>) {
     let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
     seen.node_uid = node.uid();
     seen.node_boot_id = info.map(|info| info.boot_id.clone()).unwrap_or_default();

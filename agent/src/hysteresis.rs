@@ -7,7 +7,7 @@ use crate::health::Finding;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Recovery {
+pub(crate) struct Hysteresis {
     verdict: Verdict,
     cause: String,
     /// The rules that the node failed, unless health was a cause. Changing them is no recovery.
@@ -16,7 +16,7 @@ pub(crate) struct Recovery {
 }
 
 /// One pass over the node.
-pub(crate) struct Pass<'a> {
+pub(crate) struct Sample<'a> {
     pub(crate) checks: &'a [Check],
     /// The names of those that an override covers.
     pub(crate) waived: &'a [String],
@@ -26,9 +26,13 @@ pub(crate) struct Pass<'a> {
     pub(crate) scheduled: bool,
 }
 
-impl Recovery {
+impl Hysteresis {
     /// Advances `state`, and returns the check that holds a recovering node back.
-    pub(crate) fn advance(state: &mut Option<Self>, pass: &Pass<'_>, needed: u32) -> Option<Check> {
+    pub(crate) fn advance(
+        state: &mut Option<Self>,
+        pass: &Sample<'_>,
+        needed: u32,
+    ) -> Option<Check> {
         let mut blocking = pass.checks.iter().filter(|check| check.blocks());
         if let Some(first) = blocking.clone().next() {
             let rules = (!blocking.any(Check::is_health)).then(|| pass.rules.to_owned());
@@ -74,8 +78,8 @@ mod tests {
             let status = if "hr".contains(step) { Status::Fail } else { Status::Pass };
             let checks = [Check { name: name.into(), status, ..Check::default() }];
             let rules = if step == 'e' { "edited" } else { "first" };
-            let pass = Pass { checks: &checks, waived: &[], rules, scheduled: step != ',' };
-            if Recovery::advance(&mut state, &pass, 3).is_some() { 'H' } else { '-' }
+            let pass = Sample { checks: &checks, waived: &[], rules, scheduled: step != ',' };
+            if Hysteresis::advance(&mut state, &pass, 3).is_some() { 'H' } else { '-' }
         };
         history.chars().map(step).collect()
     }
@@ -98,9 +102,9 @@ mod tests {
                     severity,
                     ..Check::default()
                 }];
-                Recovery::advance(
+                Hysteresis::advance(
                     &mut state,
-                    &Pass { checks: &checks, waived, rules: "", scheduled: true },
+                    &Sample { checks: &checks, waived, rules: "", scheduled: true },
                     3,
                 )
             };

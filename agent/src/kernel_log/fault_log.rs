@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, Catalogue,
+    Action, XidPolicy,
     parse::{Line, LoggedError},
 };
 use crate::host::pci::Address;
@@ -22,7 +22,7 @@ pub(crate) struct Fault {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub(crate) struct Ledger {
+pub(crate) struct FaultLog {
     /// Errors up to this record are already counted, so reading the log again repeats none.
     pub(crate) counted_through: Option<u64>,
     pub(crate) faults: Vec<Fault>,
@@ -30,9 +30,9 @@ pub(crate) struct Ledger {
     pub(crate) uuids: BTreeMap<Address, String>,
 }
 
-impl Ledger {
+impl FaultLog {
     /// Returns whether the line says something that the ledger did not hold.
-    pub(super) fn record(&mut self, sequence: u64, line: Line, catalogue: &Catalogue) -> bool {
+    pub(super) fn record(&mut self, sequence: u64, line: Line, xid_policy: &XidPolicy) -> bool {
         let error = match line {
             Line::Error(error) if Some(sequence) > self.counted_through => error,
             Line::Uuid(address, uuid) if self.uuids.len() < MAX_FAULTS => {
@@ -56,7 +56,7 @@ impl Ledger {
         self.faults.push(Fault { error, count: 1, last_sequence: sequence });
         if self.faults.len() > MAX_FAULTS {
             let weight = |fault: &Fault| {
-                (catalogue.action(&fault.error) > Action::Warn, fault.last_sequence)
+                (xid_policy.action(&fault.error) > Action::Warn, fault.last_sequence)
             };
             let lightest = (0..self.faults.len()).min_by_key(|index| weight(&self.faults[*index]));
             self.faults.remove(lightest.unwrap_or(0));
@@ -74,31 +74,31 @@ mod tests {
     use super::*;
     use crate::kernel_log::parse::Parser;
 
-    fn log(ledger: &mut Ledger, sequence: u64, code: u64) -> bool {
+    fn log(fault_log: &mut FaultLog, sequence: u64, code: u64) -> bool {
         let line =
             Parser::default().parse(&format!("NVRM: Xid (PCI:0000:18:00): {code}, text")).unwrap();
-        ledger.record(sequence, line, &Catalogue::default())
+        fault_log.record(sequence, line, &XidPolicy::default())
     }
 
     #[test]
     fn repeats_are_counted_and_replays_are_not() {
-        let mut ledger = Ledger::default();
+        let mut fault_log = FaultLog::default();
         assert_eq!(
-            [0, 1, 1, 0].map(|sequence| log(&mut ledger, sequence, 95)),
+            [0, 1, 1, 0].map(|sequence| log(&mut fault_log, sequence, 95)),
             [true, false, false, false]
         );
-        assert_eq!(ledger.faults[0].count, 2);
-        ledger.clear_through(1);
-        assert_eq!([1, 2].map(|sequence| log(&mut ledger, sequence, 95)), [false, true]);
+        assert_eq!(fault_log.faults[0].count, 2);
+        fault_log.clear_through(1);
+        assert_eq!([1, 2].map(|sequence| log(&mut fault_log, sequence, 95)), [false, true]);
     }
 
     #[test]
     fn noise_never_pushes_out_a_fault() {
-        let mut ledger = Ledger::default();
-        log(&mut ledger, 0, 79);
+        let mut fault_log = FaultLog::default();
+        log(&mut fault_log, 0, 79);
         for code in 1000..2000 {
-            log(&mut ledger, code, code);
+            log(&mut fault_log, code, code);
         }
-        assert_eq!((ledger.faults.len(), ledger.faults[0].error.code), (MAX_FAULTS, 79));
+        assert_eq!((fault_log.faults.len(), fault_log.faults[0].error.code), (MAX_FAULTS, 79));
     }
 }

@@ -23,7 +23,7 @@ pub(crate) fn follow_config_map<T: Clone + PartialEq + Send + Sync + 'static>(
     read: fn(&ConfigMap) -> Option<T>,
     into: watch::Sender<Option<T>>,
 ) {
-    mirror(api, named(name), move |found| {
+    reflect(api, named(name), move |found| {
         if let Some(value) = found.ok().and_then(|maps| read(maps.values().next()?)) {
             into.send_if_modified(|known| known.replace(value.clone()) != Some(value));
         }
@@ -31,7 +31,7 @@ pub(crate) fn follow_config_map<T: Clone + PartialEq + Send + Sync + 'static>(
 }
 
 /// Calls `on_change` with all the objects whenever one changes, in the background.
-pub(crate) fn mirror<K>(
+pub(crate) fn reflect<K>(
     api: Api<K>,
     config: Config,
     mut on_change: impl FnMut(Result<&BTreeMap<String, K>, ClusterError>) + Send + 'static,

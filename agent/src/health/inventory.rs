@@ -14,11 +14,11 @@ use crate::{
 
 /// The GPU last seen in each slot, so that one that is lost can still be named.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Inventory(BTreeMap<Address, Known>);
+pub(crate) struct Inventory(BTreeMap<Address, KnownGpu>);
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Known {
+struct KnownGpu {
     uuid: String,
     serial: Option<String>,
     seen_this_boot: bool,
@@ -30,7 +30,7 @@ impl Inventory {
             if let (Some(address), Some(uuid)) = (gpu.address, gpu.uuid.clone()) {
                 self.0.insert(
                     address,
-                    Known { uuid, serial: gpu.serial.clone(), seen_this_boot: true },
+                    KnownGpu { uuid, serial: gpu.serial.clone(), seen_this_boot: true },
                 );
             }
         }
@@ -42,7 +42,7 @@ impl Inventory {
     }
 }
 
-pub(super) struct Member<'a> {
+pub(super) struct ExpectedGpu<'a> {
     pub(super) address: Option<Address>,
     pub(super) id: GpuId,
     pub(super) presence: Presence<'a>,
@@ -62,11 +62,11 @@ pub(super) enum Presence<'a> {
     Unasked,
 }
 
-pub(super) fn call<'a>(evidence: &Evidence<'a>) -> Vec<Member<'a>> {
-    let Evidence { observation, inventory, ledger, .. } = *evidence;
+pub(super) fn match_gpus<'a>(evidence: &Evidence<'a>) -> Vec<ExpectedGpu<'a>> {
+    let Evidence { observation, inventory, fault_log, .. } = *evidence;
     let member = |address: Option<Address>, gpu: Option<&Gpu>, presence| {
         let known = address.and_then(|address| inventory.0.get(&address));
-        let logged = address.and_then(|address| ledger.uuids.get(&address));
+        let logged = address.and_then(|address| fault_log.uuids.get(&address));
         let id = GpuId {
             address: address
                 .map_or_else(|| format!("#{}", gpu.map_or(0, |gpu| gpu.index)), String::from),
@@ -77,7 +77,7 @@ pub(super) fn call<'a>(evidence: &Evidence<'a>) -> Vec<Member<'a>> {
                 .cloned(),
             serial: gpu.and_then(|gpu| gpu.serial.clone()).or_else(|| known?.serial.clone()),
         };
-        Member { address, id, presence }
+        ExpectedGpu { address, id, presence }
     };
     let expected = expected_addresses(observation, inventory);
     let Nvml::Started(system) = &observation.nvml else {
@@ -121,7 +121,7 @@ fn expected_addresses(observation: &Observation, inventory: &Inventory) -> BTree
     expected
 }
 
-impl Member<'_> {
+impl ExpectedGpu<'_> {
     pub(super) fn state(&self) -> GpuState {
         let read = if let Presence::Read(gpu) = self.presence { Some(gpu) } else { None };
         GpuState {

@@ -10,7 +10,7 @@ pub(super) const PODS: usize = 2;
 pub(super) const MILLI_GPU: usize = 3;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(super) struct Room {
+pub(super) struct Resources {
     amounts: Vec<i64>,
     pub(super) cards: Vec<Card>,
 }
@@ -25,7 +25,7 @@ pub(super) struct Card {
 
 /// What one worker takes of each of `count` different cards.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct CardNeed {
+pub(super) struct CardRequest {
     pub(super) count: usize,
     /// Absent: all of it.
     pub(super) memory: Option<i64>,
@@ -34,13 +34,13 @@ pub(super) struct CardNeed {
 
 /// What one worker takes.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(super) struct Need {
+pub(super) struct Requests {
     pub(super) amounts: Vec<(usize, i64)>,
-    pub(super) cards: Option<CardNeed>,
+    pub(super) cards: Option<CardRequest>,
     pub(super) milli: i64,
 }
 
-impl Room {
+impl Resources {
     pub(super) fn get(&self, resource: usize) -> i64 {
         self.amounts.get(resource).copied().unwrap_or(0)
     }
@@ -66,7 +66,7 @@ impl Room {
     }
 
     /// How many workers fit, up to `most`, on a node whose whole is `total`.
-    pub(super) fn fits(&self, need: &Need, most: u32, total: &Self) -> u32 {
+    pub(super) fn fits(&self, need: &Requests, most: u32, total: &Self) -> u32 {
         let by_amounts = need
             .amounts
             .iter()
@@ -79,19 +79,25 @@ impl Room {
     }
 
     /// What `workers` would hold. Their cards are chosen from this room.
-    pub(super) fn claim(&self, need: &Need, workers: u32, total: &Self) -> Self {
-        let mut claim = Self::default();
+    pub(super) fn allocation(&self, need: &Requests, workers: u32, total: &Self) -> Self {
+        let mut allocation = Self::default();
         for (resource, each) in need.amounts.iter().chain([&(MILLI_GPU, need.milli)]).rev() {
-            claim.add(*resource, each.saturating_mul(workers.into()));
+            allocation.add(*resource, each.saturating_mul(workers.into()));
         }
         if let Some(wanted) = need.cards {
-            self.take_cards(wanted, workers, total, &mut claim);
+            self.take_cards(wanted, workers, total, &mut allocation);
         }
-        claim
+        allocation
     }
 
     /// A part must fit on one card; the fullest that has room is taken, as Volcano's binpack does.
-    fn take_cards(&self, wanted: CardNeed, most: u32, total: &Self, claim: &mut Self) -> u32 {
+    fn take_cards(
+        &self,
+        wanted: CardRequest,
+        most: u32,
+        total: &Self,
+        allocation: &mut Self,
+    ) -> u32 {
         let mut free = self.cards.clone();
         for placed in 0..most {
             let part = |index: usize| Card {
@@ -116,7 +122,7 @@ impl Room {
             chosen.sort_by_key(|index| free[*index].memory);
             for index in chosen.into_iter().take(wanted.count) {
                 free[index].add(part(index), -1);
-                claim.card(index).add(part(index), 1);
+                allocation.card(index).add(part(index), 1);
             }
         }
         most
@@ -140,13 +146,13 @@ impl Card {
     }
 }
 
-impl AddAssign<&Self> for Room {
+impl AddAssign<&Self> for Resources {
     fn add_assign(&mut self, other: &Self) {
         self.combine(other, 1);
     }
 }
 
-impl SubAssign<&Self> for Room {
+impl SubAssign<&Self> for Resources {
     fn sub_assign(&mut self, other: &Self) {
         self.combine(other, -1);
     }
