@@ -258,14 +258,7 @@ impl JobIndex {
         self.iter().filter(|info| info.is_linked).map(|info| &**info.job)
     }
 
-    /// The claims of the jobs that victims' GPUs are held for.
     pub(crate) fn nominations(&self) -> HashSet<&str> {
-        let statuses =
-            self.iter().filter_map(JobInfo::assumed_status).filter(|status| status.attempts > 0);
-        let endings = statuses.flat_map(|status| {
-            let current = status.admission.as_ref().and_then(|admission| admission.ending.as_ref());
-            status.last_ending.iter().chain(current)
-        });
-        endings.filter_map(|ending| ending.held_for.as_deref()).collect()
+        lifecycle::nominations(self.iter().filter_map(JobInfo::assumed_status))
     }
 }

@@ -11,7 +11,7 @@ use super::pods::{PodFacts, PodPhase};
 /// Istio's CNI plugin sets it while it makes the pod's network, before any container starts.
 const REDIRECTION: &str = "ambient.istio.io/redirection";
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct PodInfo {
     pub(crate) facts: PodFacts,
     /// It runs and asks for the mesh, which has not taken it in.

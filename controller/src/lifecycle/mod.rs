@@ -12,7 +12,10 @@ mod observed;
 pub(crate) mod service;
 mod stopping;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 pub use attempt::follow;
 pub use child::ChildJob;
@@ -197,6 +200,17 @@ pub fn preempt(
 /// Names one wait of one job, so that its nomination lapses once the job has been admitted.
 pub fn nomination(uid: &str, status: Option<&LatticeJobStatus>) -> String {
     format!("{uid}/{}", status.map_or(0, |status| status.attempts))
+}
+
+/// Of the jobs that these jobs' GPUs are held for.
+pub(crate) fn nominations<'a>(
+    statuses: impl Iterator<Item = &'a LatticeJobStatus>,
+) -> HashSet<&'a str> {
+    let endings = statuses.flat_map(|status| {
+        let current = status.admission.as_ref().and_then(|admission| admission.ending.as_ref());
+        status.last_ending.iter().chain(current)
+    });
+    endings.filter_map(|ending| ending.held_for.as_deref()).collect()
 }
 
 fn finish(

@@ -26,7 +26,7 @@ pub(crate) struct Scheduler {
 }
 
 impl Scheduler {
-    /// `nominations` are the claims of the jobs that others were preempted for.
+    /// `nominations` name the jobs that others were preempted for.
     pub(crate) fn cycle<'a>(
         &'a mut self,
         snapshot: &'a Snapshot<'a>,

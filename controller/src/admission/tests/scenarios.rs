@@ -133,7 +133,10 @@ fn capacity_is_proven_nodes_less_every_pod_and_not_the_quota() {
     assert_eq!(placed(&mut cluster, "high"), r#"{"n2":1}"#);
     cluster.pass();
     let why = &cluster.job("low").why;
-    assert!(why.contains("n0 has the wrong driver; too little cpu on 1 node"), "{why}");
+    assert!(
+        why.contains("n0 is non-compliant (the wrong driver); too little cpu on 1 node"),
+        "{why}"
+    );
 }
 
 #[test]

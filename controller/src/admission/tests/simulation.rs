@@ -1,19 +1,22 @@
-//! A cluster in miniature: it applies each plan, and keeps its own count of what is where.
+//! A cluster in miniature around the production scheduler. It keeps its own count of what is where.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, HashSet},
+    rc::Rc,
+};
 
 use k8s_openapi::api::core::v1::Node;
-use lattice_common::api::{LatticeJob, names};
+use kube::ResourceExt;
+use lattice_common::api::{Backends, LatticeJob, Telemetry, names};
 use serde_json::{Value, json};
 
 use crate::{
-    admission::{
-        Admitted, Decision, Input, Ledger, Plan, PlannerState, Policy, Shape, Wait, Waiting,
-        explain, plan,
-    },
+    admission::{Policy, Shape, Wait},
     compile::{Found, Platform, gpu},
-    fleet::{NodeRef, pods::PodFacts},
-    testing::{at, from_json},
+    fleet::{Fleet, FleetNode, Heartbeat, PodIndex, PodInfo, pods::PodFacts},
+    lifecycle::{self, AdmissionTerms},
+    scheduler::{AdmittedJob, Scheduler, Snapshot, WaitingJob},
+    testing::{at, from_json, heartbeat},
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -33,8 +36,6 @@ pub(super) struct Job {
     pub(super) state: State,
     pub(super) wait: Option<Wait>,
     pub(super) why: String,
-    since: i64,
-    has_claim: bool,
 }
 
 pub(super) struct Simulation {
@@ -47,7 +48,7 @@ pub(super) struct Simulation {
     pub(super) jobs: Vec<Job>,
     pub(super) now: i64,
     pub(super) sharing: &'static str,
-    memory: PlannerState,
+    scheduler: Scheduler,
 }
 
 pub(super) fn node(name: &str, gpus: u32, labels: &Value) -> Node {
@@ -86,7 +87,7 @@ impl Simulation {
             jobs: vec![],
             now: 0,
             sharing: "none",
-            memory: PlannerState::default(),
+            scheduler: Scheduler::default(),
         }
     }
 
@@ -94,7 +95,8 @@ impl Simulation {
     pub(super) fn submit(&mut self, name: &str, workers: u32, gpus: u32, more: &Value) {
         let mut spec = json!({"containers": {"c": {"image": "i"}}, "workers": workers, "gpu": {"count": gpus}, "queueName": self.policy.queues[0].name});
         spec.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-        let spec: LatticeJob = from_json(json!({"metadata": {}, "spec": spec}));
+        let metadata = json!({"uid": name, "creationTimestamp": at(self.now)});
+        let spec: LatticeJob = from_json(json!({"metadata": metadata, "spec": spec, "status": {}}));
         let platform = Platform::new(
             from_json(json!({"gpu": {"sharing": {"mode": self.sharing}}})),
             Found::everything(),
@@ -115,8 +117,6 @@ impl Simulation {
             state: State::Waiting,
             wait: None,
             why: String::new(),
-            since: self.now,
-            has_claim: false,
         });
     }
 
@@ -133,109 +133,113 @@ impl Simulation {
     /// The pods of stopping jobs go, and those jobs wait again.
     pub(super) fn drain(&mut self) {
         for job in self.jobs.iter_mut().filter(|job| matches!(job.state, State::Stopping(_))) {
-            (job.state, job.since) = (State::Waiting, self.now);
+            let status = job.spec.status.as_mut().unwrap();
+            status.last_ending = status.admission.take().unwrap().ending;
+            job.state = State::Waiting;
         }
+    }
+
+    fn fleet(&self) -> Fleet {
+        let node = |node: &Node| {
+            let name = node.name_any();
+            let verdict = if self.unfit.contains(&name) { "non-compliant" } else { "compliant" };
+            let status =
+                json!({"verdict": verdict, "message": "the wrong driver", "healthyGpus": 64});
+            let report = from_json(json!({"metadata": {}, "spec": {}, "status": status}));
+            let telemetry =
+                Telemetry { utilization: self.loads.get(&name).copied(), memory_used_mib: None };
+            let beat = Heartbeat { telemetry: Some(telemetry), ..heartbeat(self.now) };
+            FleetNode::new(
+                Rc::new(node.clone()),
+                Some(Rc::new(report)),
+                Some(Rc::new(beat)),
+                &BTreeMap::new(),
+                at(self.now),
+            )
+        };
+        Fleet::new(self.nodes.iter().map(node).collect(), Rc::default(), at(self.now))
+    }
+
+    fn pods(&self) -> PodIndex {
+        let mut index = PodIndex::default();
+        for (number, pod) in self.foreign.iter().enumerate() {
+            let facts = PodFacts { uid: number.to_string(), ..pod.clone() };
+            index.replace(None, Some(Rc::new(PodInfo { facts, ..PodInfo::default() })));
+        }
+        index
+    }
+
+    fn nominations(&self) -> HashSet<&str> {
+        let statuses = self.jobs.iter().filter_map(|job| job.spec.status.as_ref());
+        lifecycle::nominations(statuses)
     }
 
     /// One pass. Returns each victim's index with its preemptor's.
     pub(super) fn pass(&mut self) -> Vec<(usize, usize)> {
-        let mut ledger = Ledger::default();
-        for node in &self.nodes {
-            let member = NodeRef { node, report: None, heartbeat: None };
-            let unfit = self
-                .unfit
-                .iter()
-                .any(|name| name == member.name())
-                .then(|| "has the wrong driver".to_owned());
-            ledger.add_node(member, unfit, self.loads.get(member.name()).copied(), &[]);
-        }
-        for pod in &self.foreign {
-            ledger.add_pod(pod, &[]);
-        }
-        let (mut waiting, mut admitted, mut waiting_jobs, mut admitted_jobs) =
-            (vec![], vec![], vec![], vec![]);
-        for (index, job) in self.jobs.iter().enumerate() {
-            let (priority, stopping) =
-                (job.spec.spec.priority, matches!(job.state, State::Stopping(_)));
-            if let Some(nodes) = job.nodes() {
-                for (node, workers) in nodes {
-                    ledger.add_hold(&job.name, &job.shape, node, *workers);
-                }
-                if stopping {
-                    ledger.release_soon(&job.name);
-                }
-                let (milli, evictable) = (job.shape.milli(), job.spec.spec.preemptible);
-                admitted.push(Admitted {
-                    attempt: &job.name,
-                    queue: Some(job.queue),
-                    priority,
-                    milli,
-                    since: at(job.since),
-                    evictable,
-                    stopping,
+        let (fleet, pods, now) = (self.fleet(), self.pods(), at(self.now));
+        let mut scheduler = std::mem::take(&mut self.scheduler);
+        let (mut waiting, mut admitted, mut holders) = (vec![], vec![], vec![]);
+        for (index, job) in self.jobs.iter().enumerate().filter(|(_, job)| job.state != State::Done)
+        {
+            let (shape, status) = (&job.shape, job.spec.status.as_ref().unwrap());
+            if let Some(admission) = &status.admission {
+                admitted.push(AdmittedJob {
+                    job: &job.spec,
+                    status,
+                    admission,
+                    shape: Some(shape),
+                    is_writable: true,
                 });
-                admitted_jobs.push(index);
-            } else if job.state == State::Waiting {
-                let (arrival, since) = ((0, index as u64), at(job.since));
-                waiting.push(Waiting {
-                    uid: &job.name,
+                holders.push(index);
+            } else {
+                waiting.push(WaitingJob {
+                    job: &job.spec,
+                    arrival: index as u64,
+                    shape,
                     queue: job.queue,
-                    priority,
-                    arrival,
-                    since,
-                    shape: &job.shape,
-                    has_claim: job.has_claim,
                 });
-                waiting_jobs.push(index);
             }
         }
-        let input = Input {
-            ledger: &ledger,
-            policy: &self.policy,
-            waiting: &waiting,
-            admitted: &admitted,
-            now: at(self.now),
+        let snapshot = Snapshot {
+            fleet: &fleet,
+            pods: &pods,
+            dra_devices: vec![],
+            dra_claims: vec![],
+            admitted,
+            now,
         };
-        let Plan { decisions, evictions } = plan(&input, &mut self.memory);
-        let outcome = |(index, decision): (usize, Decision)| match decision {
-            Decision::Admit(sites) => (
-                waiting_jobs[index],
-                Ok(sites
-                    .iter()
-                    .map(|(site, n)| (ledger.sites[*site].name.to_owned(), *n))
-                    .collect()),
-            ),
-            Decision::Wait(wait) => (
-                waiting_jobs[index],
-                Err((
-                    wait,
-                    explain(
-                        wait,
-                        waiting[index].shape,
-                        &self.policy.queues[waiting[index].queue],
-                        0,
-                        &ledger,
-                    ),
-                )),
-            ),
-        };
-        for (index, outcome) in decisions.into_iter().map(outcome).collect::<Vec<_>>() {
+        let cycle = scheduler.cycle(&snapshot, &self.policy, &waiting, &self.nominations());
+        let index = |job: usize| usize::try_from(waiting[job].arrival).unwrap();
+        let admissions: Vec<_> =
+            cycle.admissions().map(|(job, nodes)| (index(job), nodes)).collect();
+        let waits: Vec<_> =
+            cycle.waits().map(|(job, wait)| (index(job), wait, cycle.explain(job, wait))).collect();
+        let evictions: Vec<_> =
+            cycle.preemptions().map(|(victim, by)| (holders[victim], index(by))).collect();
+        self.scheduler = scheduler;
+
+        for (index, nodes) in admissions {
             let job = &mut self.jobs[index];
-            match outcome {
-                Ok(nodes) => {
-                    (job.state, job.wait, job.has_claim, job.since) =
-                        (State::Running(nodes), None, false, self.now);
-                }
-                Err((wait, why)) => (job.wait, job.why) = (Some(wait), why),
-            }
+            let terms = AdmissionTerms {
+                queue: Some(self.policy.queues[job.queue].name.clone()),
+                nodes: nodes.clone(),
+                milli_gpu: job.shape.milli(),
+                backends: Backends::default(),
+            };
+            lifecycle::admit(job.spec.status.as_mut().unwrap(), terms, now);
+            job.state = State::Running(nodes);
+            job.wait = None;
         }
-        let evictions: Vec<_> = evictions
-            .into_iter()
-            .map(|(victim, by)| (admitted_jobs[victim], waiting_jobs[by]))
-            .collect();
+        for (index, wait, why) in waits {
+            self.jobs[index].wait = Some(wait);
+            self.jobs[index].why = why;
+        }
         for &(victim, by) in &evictions {
-            self.jobs[victim].state = State::Stopping(self.jobs[victim].nodes().unwrap().clone());
-            self.jobs[by].has_claim = true;
+            let nomination =
+                lifecycle::nomination(&self.jobs[by].name, self.jobs[by].spec.status.as_ref());
+            let victim = &mut self.jobs[victim];
+            lifecycle::preempt(victim.spec.status.as_mut().unwrap(), "", Some(nomination), now);
+            victim.state = State::Stopping(victim.nodes().unwrap().clone());
         }
         evictions
     }
