@@ -100,7 +100,7 @@ impl Watches {
 
         let (to, seen, key) = (inputs.clone(), published.clone(), identity.label_key.clone());
         reflect(Api::<Node>::all(client.clone()), named(&identity.node), move |nodes| match nodes
-            .map(|all| all.values().next())
+            .map(<[_]>::first)
         {
             Ok(Some(node)) => {
                 update(&seen, |seen| note_node(seen, node, key.as_deref()));
@@ -122,7 +122,7 @@ impl Watches {
                     Ok(all) => {
                         inputs.recipes = Some(
                             all.iter()
-                                .map(|(name, found)| (name.clone(), recipe_essentials(found)))
+                                .map(|found| (found.name_any(), recipe_essentials(found)))
                                 .collect(),
                         );
                     }
@@ -136,7 +136,7 @@ impl Watches {
         reflect(config_maps, named(names::READINGS_CONFIG_MAP), move |found| {
             let Ok(found) = found else { return };
             let lines = found
-                .values()
+                .iter()
                 .filter_map(|map| map.data.as_ref()?.get(names::READINGS_KEY))
                 .flat_map(|text| text.lines());
             update(&to, |inputs| {
@@ -151,7 +151,7 @@ impl Watches {
                 let Ok(found) = found else { return };
                 update(&published, |seen| {
                     seen.report_version =
-                        found.values().next().and_then(ResourceExt::resource_version);
+                        found.first().and_then(|report| report.resource_version());
                 });
             },
         );

@@ -1,12 +1,15 @@
 //! Keeping a few objects in memory as they change.
 
-use std::{collections::BTreeMap, fmt::Debug, pin::pin};
+use std::{fmt::Debug, pin::pin, sync::Arc};
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
-    Api, Resource, ResourceExt,
-    runtime::watcher::{Config, Event},
+    Api, Resource,
+    runtime::{
+        reflector,
+        watcher::{Config, Event},
+    },
 };
 use lattice_common::cluster::{self, ClusterError};
 use serde::de::DeserializeOwned;
@@ -24,7 +27,7 @@ pub(crate) fn follow_config_map<T: Clone + PartialEq + Send + Sync + 'static>(
     into: watch::Sender<Option<T>>,
 ) {
     reflect(api, named(name), move |found| {
-        if let Some(value) = found.ok().and_then(|maps| read(maps.values().next()?)) {
+        if let Some(value) = found.ok().and_then(|maps| read(maps.first()?)) {
             into.send_if_modified(|known| known.replace(value.clone()) != Some(value));
         }
     });
@@ -34,30 +37,28 @@ pub(crate) fn follow_config_map<T: Clone + PartialEq + Send + Sync + 'static>(
 pub(crate) fn reflect<K>(
     api: Api<K>,
     config: Config,
-    mut on_change: impl FnMut(Result<&BTreeMap<String, K>, ClusterError>) + Send + 'static,
+    mut on_change: impl FnMut(Result<&[Arc<K>], ClusterError>) + Send + 'static,
 ) where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
 {
     tokio::spawn(async move {
-        let (mut current, mut listing, mut failing) = (BTreeMap::new(), BTreeMap::new(), false);
+        let (store, mut writer) = reflector::store();
+        let mut is_failing = false;
         let mut events = pin!(cluster::watch(api, config));
         while let Some(event) = events.next().await {
             match event {
-                Ok(Event::Init) => listing.clear(),
-                Ok(Event::InitApply(object)) => drop(listing.insert(object.name_any(), object)),
-                Ok(change) => {
-                    match change {
-                        Event::Apply(object) => drop(current.insert(object.name_any(), object)),
-                        Event::Delete(object) => drop(current.remove(&object.name_any())),
-                        _ => current = std::mem::take(&mut listing),
+                Ok(event) => {
+                    writer.apply_watcher_event(&event);
+                    if !matches!(event, Event::Init | Event::InitApply(_)) {
+                        is_failing = false;
+                        on_change(Ok(&store.state()));
                     }
-                    failing = false;
-                    on_change(Ok(&current));
                 }
                 Err(error) => {
-                    if !std::mem::replace(&mut failing, true) && error.code() != Some(410) {
+                    if !is_failing && error.code() != Some(410) {
                         tracing::warn!(kind = %K::kind(&()), %error, "cannot watch; retrying");
                     }
+                    is_failing = true;
                     on_change(Err(error));
                 }
             }

@@ -27,7 +27,7 @@ pub(crate) async fn report_part<T, Shown: Serialize>(
     let (sender, mut identity) = watch::channel(None);
     // A report that was deleted and made again has lost our part.
     reflect(Api::<PartialObjectMeta<NodeReport>>::all(client.clone()), named(node), move |found| {
-        let uid = found.ok().and_then(|reports| reports.values().next()?.metadata.uid.clone());
+        let uid = found.ok().and_then(|reports| reports.first()?.metadata.uid.clone());
         sender.send_if_modified(|known| {
             uid.is_some() && std::mem::replace(known, uid.clone()) != uid
         });
