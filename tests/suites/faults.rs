@@ -39,6 +39,9 @@ struct Scene {
     hub: Hub,
     /// By job and attempt: the UIDs of all the pods that it was seen to have.
     pods: BTreeMap<(String, String), BTreeSet<String>>,
+    /// By job: the attempt in which a pod of it exited 0.
+    worked: BTreeMap<String, String>,
+    has_lost_a_node: bool,
     submitted: usize,
     lab: Lab,
 }
@@ -64,6 +67,7 @@ impl Scene {
     }
 
     fn inflict(&mut self, fault: Fault) {
+        self.has_lost_a_node = matches!(fault, Fault::RecreateNode);
         match fault {
             Fault::KillAgent => self.restart_agent(),
             Fault::KillLeader => self.restart_controller(),
@@ -128,13 +132,19 @@ impl Scene {
             assert_ne!(pod["spec"]["nodeName"], "bad");
             let attempt =
                 (name.to_owned(), text(&metadata["annotations"]["lattice.dev/attempt"]).to_owned());
-            self.pods.entry(attempt).or_default().insert(text(&metadata["uid"]).to_owned());
+            let worked = self.worked.get(name);
+            let is_later =
+                |worked: &String| worked.parse::<u32>().unwrap() < attempt.1.parse().unwrap();
+            // Losing its node is the one fault here that may end a gang which has done part of its work.
+            assert!(!worked.is_some_and(is_later) || self.has_lost_a_node, "{name} runs again");
+            self.pods.entry(attempt.clone()).or_default().insert(text(&metadata["uid"]).to_owned());
             if pod["status"]["phase"] == "Running"
                 && jobs.iter().any(|job| {
                     job["metadata"]["name"] == name && job["status"]["phase"] == "Running"
                 })
             {
                 self.lab.try_end_pod(pod, 0)?;
+                self.worked.insert(attempt.0, attempt.1);
             }
         }
         assert_eq!(jobs.len(), self.submitted, "a job was lost");
@@ -173,6 +183,8 @@ fn no_job_is_lost_run_twice_or_misplaced_and_everything_recovers_unaided() {
         hosts,
         hub,
         pods: BTreeMap::new(),
+        worked: BTreeMap::new(),
+        has_lost_a_node: false,
         submitted: 0,
         lab,
     };

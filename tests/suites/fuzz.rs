@@ -68,7 +68,11 @@ fn read(bytes: &[u8]) -> bool {
     let mut taken = Policy::parse(bytes).is_ok() | Snapshot::parse("f", bytes).is_ok();
     match RecipeFile::parse("f", bytes) {
         Ok(_) => taken = true,
-        Err(error) => assert!(error.to_string().starts_with('f'), "{error}"),
+        Err(error) => {
+            let line: usize = error.to_string().split(':').nth(1).unwrap().parse().unwrap();
+            let lines = bytes.split(|byte| b"\n\r".contains(byte)).count();
+            assert!((1..=lines + 1).contains(&line), "no such line: {error}");
+        }
     }
     let (platform, peers) = (Platform::assumed(), Peers::default());
     for document in Document::parse_all("f", bytes).unwrap_or_default() {

@@ -120,7 +120,7 @@ fn a_failure_restarts_the_whole_gang_and_a_finished_job_never_runs_again() {
 }
 
 #[test]
-fn a_job_that_cannot_start_says_the_real_reason_and_stalls_no_other() {
+fn a_job_that_cannot_start_says_the_real_reason() {
     let lab = Lab::start();
     let _controller = lab.start_controller("");
     let _fleet = lab.add_fleet(2);
