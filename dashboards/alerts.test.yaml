@@ -34,7 +34,10 @@ tests:
       - {series: lattice_recipe_valid, values: 0x40}
       - {series: 'lattice_drift_nodes{verdict="non-compliant"}', values: 2x40}
       - {series: lattice_controller_write_errors_total, values: 0+1x40}
+      - {series: lattice_controller_pass_duration_seconds_sum, values: 0+20x40}
+      - {series: lattice_controller_pass_duration_seconds_count, values: 0+10x40}
+      - {series: 'lattice_controller_write_backlog{state="queued"}', values: 256x40}
       - {series: lattice_queue_policy_valid, values: 0x40}
       - {series: 'lattice_model_nodes{state="failed"}', values: 1x40}
     promql_expr_test:
-      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 35m, exp_samples: [{labels: "{}", value: 10}]}
+      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 35m, exp_samples: [{labels: "{}", value: 12}]}

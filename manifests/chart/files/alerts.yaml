@@ -66,6 +66,20 @@ groups:
         annotations:
           summary: "The controller keeps failing to write {{ $labels.object }}"
           remedy: Its log has the API server's answer. Look for a webhook, a quota or an edited role.
+      - alert: LatticePassesSlow
+        expr: sum by (cluster) (rate(lattice_controller_pass_duration_seconds_sum[10m])) / sum by (cluster) (rate(lattice_controller_pass_duration_seconds_count[10m])) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A pass of the controller takes more than a second, so admissions are late
+          remedy: Give the controller more CPU, and look for a flood of waiting jobs with `lattice get queues`.
+      - alert: LatticeWriteBacklog
+        expr: max by (cluster) (lattice_controller_write_backlog{state="queued"}) > 100
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} writes of the controller wait their turn"
+          remedy: Look for a slow API server, or for a webhook that hangs. The controller's log names each object that fails.
       - alert: LatticeQueuePolicyInvalid
         expr: min by (cluster) (lattice_queue_policy_valid) == 0
         for: 2m
