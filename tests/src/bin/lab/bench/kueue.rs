@@ -14,7 +14,7 @@ use kube::{
     runtime::watcher::{Config, Event},
 };
 use lattice_common::{api::stored_time, cluster};
-use lattice_lab::{Cluster, Lab, RUNTIME};
+use lattice_lab::{Cluster, Lab, Process, RUNTIME};
 use serde_json::json;
 
 use super::reporting::{ReportingNodes, job};
@@ -96,7 +96,7 @@ async fn complete(cluster: Cluster, name: String, uid: String) {
     );
 }
 
-async fn run_jobs(cluster: Cluster) {
+pub(super) async fn run_jobs(cluster: Cluster) {
     let mut seen = std::collections::HashSet::new();
     let mut events = std::pin::pin!(cluster::watch(
         Api::<PartialObjectMeta<Job>>::all(cluster.client.clone()),
@@ -129,7 +129,8 @@ fn requests(lab: &Lab) -> std::collections::BTreeMap<String, f64> {
     all
 }
 
-pub(super) fn run() {
+/// With the controller in the folder `programs`.
+pub(super) fn run(programs: &std::path::Path) {
     let mut lab = Lab::start();
     lab.open_for_jobs();
     let queues: Vec<_> = (0..QUEUES).map(|queue| json!({"name": format!("q{queue}"), "guaranteeGPU": 20_000, "borrow": true, "reclaim": true})).collect();
@@ -137,8 +138,10 @@ pub(super) fn run() {
     lab.stop_controllers();
     let mut nodes = ReportingNodes::add(&lab, 75);
     nodes.start_renewing();
-    let (controller, before, server_before) =
-        (lab.start_controller(""), requests(&lab), lab.api_server().cpu_seconds());
+    let mut command = lab.program_from(programs, "lattice-controller");
+    command.args(["--metrics-port", "0", "--metrics-address", "127.0.0.1"]);
+    let controller = Process::start(command, &lab.file("controller.log", ""));
+    let (before, server_before) = (requests(&lab), lab.api_server().cpu_seconds());
     let (started, runner) = (Instant::now(), RUNTIME.spawn(run_jobs(lab.clone())));
     for (queue, class) in
         (0..QUEUES).flat_map(|queue| CLASSES.iter().map(move |class| (queue, class)))

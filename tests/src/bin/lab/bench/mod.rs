@@ -5,6 +5,7 @@ mod agent;
 mod cache;
 mod diff;
 mod fleet;
+mod idle;
 mod kueue;
 mod planner;
 mod reporting;
@@ -19,7 +20,7 @@ use clap::ValueEnum;
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 pub(crate) enum Benchmark {
-    /// Create-to-admitted on an idle lab
+    /// Create-to-admitted on an idle lab, and beside a namespace whose writes hang
     Admission,
     /// The agent's memory and CPU, and Xid-to-label; needs GNU time
     Agent,
@@ -29,8 +30,12 @@ pub(crate) enum Benchmark {
     Diff,
     /// The controller and the console with 5,000 nodes and 10,000 jobs
     Fleet,
+    /// The controller at rest, with no job and with 2,500 finished ones
+    Idle,
     /// Kueue's baseline scenario, as LatticeJobs
     Kueue,
+    /// The same with the last release's controller
+    KueueReleased,
     /// One planning pass over a large fleet in memory
     Planner,
 }
@@ -78,7 +83,9 @@ impl Benchmark {
             Self::Admission => admission::run(),
             Self::Agent => agent::run(),
             Self::Fleet => fleet::run(),
-            Self::Kueue => kueue::run(),
+            Self::Kueue => kueue::run(lattice_lab::programs_folder()),
+            Self::KueueReleased => kueue::run(&lattice_lab::release::programs()),
+            Self::Idle => idle::run(),
             Self::Diff => diff::run(),
             Self::Planner => planner::run(),
         }

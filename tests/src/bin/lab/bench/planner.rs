@@ -1,4 +1,4 @@
-//! One pure planning pass, at a tenth of the target's size, at that size, and at ten times it.
+//! One pure planning pass with its ledger, at a tenth of the target's size, at that size, and at ten times it.
 //!
 //! Nodes have 8 GPUs, in racks of 32; a quarter are A100s. Jobs come in 90 shapes and 3 priorities,
 //! and have all waited past `reserveAfter`. The full cluster is filled by preemptible jobs.
@@ -7,13 +7,16 @@ use std::{hint::black_box, time::Instant};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
-use lattice_common::api::{LatticeClusterSpec, LatticeJob};
+use lattice_common::{
+    api::{LatticeClusterSpec, LatticeJob},
+    verdict::Verdict,
+};
 use lattice_controller::{
     admission::{
         Admitted, Decision, Input, Ledger, Plan, PlannerState, Policy, Shape, Waiting, plan,
     },
     compile::{Found, Platform, gpu},
-    fleet::NodeRef,
+    fleet::{EffectiveVerdict, Freshness, NodeRef, pods::PodFacts},
 };
 use serde_json::{from_value, json};
 
@@ -50,6 +53,17 @@ fn node(index: usize) -> Node {
     from_value(json!({"metadata": {"name": format!("gpu-{index}"), "labels": labels}, "status": {"allocatable": allocatable}})).unwrap()
 }
 
+fn worker(job: &Waiting<'_>, node: &Node) -> PodFacts {
+    let gpus = job.shape.gpu.count;
+    let requests = [("nvidia.com/gpu", gpus), ("cpu", 8_000 * gpus), ("memory", gpus << 36)];
+    PodFacts {
+        attempt: Some(job.uid.to_owned()),
+        node: node.metadata.name.clone(),
+        requests: requests.map(|(name, amount)| (name.to_owned(), amount)).into(),
+        ..PodFacts::default()
+    }
+}
+
 /// Milliseconds. A small fleet that is planned again and again stays in the processor's caches, and
 /// a large one cannot, so sizes are best compared `cold`: with the caches emptied before each run.
 struct Median {
@@ -63,7 +77,7 @@ impl std::fmt::Display for Median {
     }
 }
 
-fn median(input: &Input<'_>) -> (Median, Plan) {
+fn median(pass: impl Fn() -> Plan) -> (Median, Plan) {
     let (mut other_data, mut made) = (vec![0_u64; LARGER_THAN_CACHES / 8], Plan::default());
     let [cold, warm] = [true, false].map(|is_cold| {
         let once = |_| {
@@ -73,7 +87,7 @@ fn median(input: &Input<'_>) -> (Median, Plan) {
                 }
             }
             let started = Instant::now();
-            made = plan(input, &mut PlannerState::default());
+            made = pass();
             started.elapsed()
         };
         let mut runs: Vec<_> = (0..RUNS).map(once).collect();
@@ -106,24 +120,29 @@ pub(super) fn run() {
             shape: &shapes[scattered(index, 3, shapes.len())],
             has_claim: false,
         };
-        let (waiting, now, mut ledger) =
-            ((0..uids.len()).map(job).collect::<Vec<_>>(), Timestamp::now(), Ledger::default());
-        for node in &nodes {
-            ledger.add_node(NodeRef { node, report: None, heartbeat: None }, None, None, &[]);
-        }
-        let (empty, filling) = median(&Input {
-            ledger: &ledger,
-            policy: &policy,
-            waiting: &waiting,
-            admitted: &[],
-            now,
-        });
+        let waiting: Vec<_> = (0..uids.len()).map(job).collect();
+        let now = Timestamp::now();
+        let compliant = EffectiveVerdict {
+            verdict: Verdict::Compliant,
+            trust: Freshness::Current,
+            reason: String::new(),
+        };
+        let pass = |pods: &[PodFacts], admitted: &[Admitted<'_>]| {
+            let fleet = nodes
+                .iter()
+                .map(|node| (NodeRef { node, report: None, heartbeat: None }, &compliant));
+            let ledger = Ledger::of_cluster(fleet, pods, [], [], now);
+            let input =
+                Input { ledger: &ledger, policy: &policy, waiting: &waiting, admitted, now };
+            plan(&input, &mut PlannerState::default())
+        };
+        let (empty, filling) = median(|| pass(&[], &[]));
 
-        let mut admitted = Vec::new();
+        let (mut admitted, mut pods) = (Vec::new(), Vec::new());
         for (index, decision) in &filling.decisions {
             let (Decision::Admit(sites), job) = (decision, &waiting[*index]) else { continue };
             for (site, workers) in sites {
-                ledger.add_hold(job.uid, job.shape, ledger.sites[*site].name, *workers);
+                pods.extend((0..*workers).map(|_| worker(job, &nodes[*site])));
             }
             admitted.push(Admitted {
                 attempt: job.uid,
@@ -135,13 +154,7 @@ pub(super) fn run() {
                 stopping: false,
             });
         }
-        let (full, next) = median(&Input {
-            ledger: &ledger,
-            policy: &policy,
-            waiting: &waiting,
-            admitted: &admitted,
-            now,
-        });
+        let (full, next) = median(|| pass(&pods, &admitted));
         println!(
             "{size} nodes, {} jobs, {} queues: empty {empty} ({} admitted); full {full} ({} preempted)",
             waiting.len(),

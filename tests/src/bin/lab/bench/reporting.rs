@@ -1,4 +1,5 @@
-//! Many reporting nodes with no agents: copies of what one real agent wrote, with Leases that are renewed.
+//! Many reporting nodes with no agents: what one real agent wrote, with every reading made different
+//! on each node, and Leases that are renewed.
 
 use std::time::Duration;
 
@@ -26,6 +27,15 @@ pub(super) fn job(name: &str, mut spec: Value) -> Value {
     json!({"apiVersion": "lattice.dev/v1alpha1", "kind": "LatticeJob", "metadata": {"name": name}, "spec": spec})
 }
 
+fn make_unique(readings: &mut Value, node: u32) {
+    match readings {
+        Value::String(text) => *text = format!("{text}{node}"),
+        Value::Array(items) => items.iter_mut().for_each(|item| make_unique(item, node)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| make_unique(field, node)),
+        _ => {}
+    }
+}
+
 impl ReportingNodes {
     pub(super) fn add(lab: &Lab, count: u32) -> Self {
         let real = lab.add_fleet(1);
@@ -39,6 +49,7 @@ impl ReportingNodes {
                 object["metadata"] = json!({"name": metadata["name"], "labels": metadata["labels"], "annotations": metadata["annotations"]});
                 serde_json::from_str::<Value>(&object.to_string().replace("gpu-1", &format!("node-{index}"))).unwrap()
             });
+            make_unique(&mut report["status"]["readings"], index);
             lab.send("POST", "nodes", Some(&node)).await.unwrap();
             // This takes off the not-ready taint.
             lab.send("PATCH", &format!("nodes/node-{index}"), Some(&json!({"spec": node["spec"]})))
