@@ -63,6 +63,18 @@ pub fn shortened(text: &str, bytes: usize) -> String {
     format!("{}…", &text[..text.floor_char_boundary(bytes.saturating_sub('…'.len_utf8()))])
 }
 
+/// At most `bytes` from the end of `text`, starting with `…` where it was cut: at a line or else a word, if there is one.
+pub fn tail(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text.to_owned();
+    }
+    let kept = &text[text.ceil_char_boundary(text.len() - bytes.saturating_sub('…'.len_utf8()))..];
+    let after = |separator| {
+        kept.split_once(separator).map(|(_, rest)| rest).filter(|rest| 3 * rest.len() > kept.len())
+    };
+    format!("…{}", after('\n').or_else(|| after(' ')).unwrap_or(kept))
+}
+
 pub fn hex(bytes: &[u8]) -> String {
     let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
     digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
@@ -96,6 +108,10 @@ mod tests {
         assert_eq!(closest(&"a".repeat(300), ["a".repeat(301).as_str()]), None);
         assert_eq!([counted(1, "GPU"), counted(0, "GPU")], ["1 GPU", "0 GPUs"]);
         assert_eq!(listed(1..=5, 2), "1, 2 and 3 more");
+        assert_eq!(
+            [tail("step 1\nstep 2\nno memory", 17), tail("one two three", 11)],
+            ["…no memory", "…three"]
+        );
         assert_eq!(digest("x", 3), "2d7116");
         assert_eq!(shortened("ééééé", 8), "éé…");
     }

@@ -146,10 +146,20 @@ fn fixed_after_start() -> Rule {
         "tolerations",
     ];
     let unchanged = FIXED.map(|field| rules::unchanged(&format!("spec.{field}"))).join(" && ");
+    let is_new =
+        "!has(oldSelf.status) || !has(oldSelf.status.attempts) || oldSelf.status.attempts == 0";
+    let holds_nothing = "!has(oldSelf.status.completionTime) && (!has(oldSelf.status.admission) || \
+        (!has(oldSelf.spec.gpu) && !has(self.spec.gpu) && !has(oldSelf.status.admission.runningSince)))";
+    let keeps_queue = rules::unchanged("spec.queueName");
     // The rule also runs on every write of the status, which the first test settles cheaply.
-    Rule::new(format!("self.spec == oldSelf.spec || !has(oldSelf.status) || !has(oldSelf.status.attempts) || oldSelf.status.attempts == 0 || ({unchanged})")).message(
-        format!("these cannot change after the job has started: {}", FIXED.join(", ")).as_str(),
-    )
+    let rule = format!(
+        "self.spec == oldSelf.spec || {is_new} || ({holds_nothing} && {keeps_queue}) || ({unchanged})"
+    );
+    let message = format!(
+        "these cannot change after the job has started: {}; all but queueName can again while it waits and holds no GPUs",
+        FIXED.join(", ")
+    );
+    Rule::new(rule).message(message.as_str())
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -288,11 +298,21 @@ pub struct Ending {
     /// It is not admitted again before this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Time>,
+    /// Of the spec, when the attempt ended. An edit since then ends the pause.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub generation: Option<i64>,
 }
 
 impl LatticeJob {
     pub fn phase(&self) -> JobPhase {
         self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+    }
+
+    /// Whether it waits for another attempt, and has been edited since the last.
+    pub fn was_corrected(&self) -> bool {
+        let waiting = self.status.as_ref().filter(|status| status.admission.is_none());
+        let ending = waiting.and_then(|status| status.last_ending.as_ref());
+        ending.is_some_and(|ending| ending.generation != self.metadata.generation)
     }
 
     pub fn admission(&self) -> Option<&Admission> {

@@ -63,6 +63,9 @@ pub struct Policy {
     /// How long its pods may take to be bound before the admission is given back.
     #[serde(deserialize_with = "duration")]
     pub bind_timeout: Duration,
+    /// How long its pods may take to start, once they are bound.
+    #[serde(deserialize_with = "duration")]
+    pub start_timeout: Duration,
     /// The longest that a checkpoint may put off a preemption.
     #[serde(deserialize_with = "duration")]
     pub max_checkpoint_delay: Duration,
@@ -83,6 +86,7 @@ impl Default for Policy {
             default_queue: None,
             reserve_after: Duration::from_mins(30),
             bind_timeout: Duration::from_mins(5),
+            start_timeout: Duration::from_mins(30),
             max_checkpoint_delay: Duration::from_mins(15),
             topology_label: None,
             by_name: HashMap::new(),

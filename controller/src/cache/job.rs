@@ -107,7 +107,10 @@ impl CachedJob {
             })));
         }
         trim(&mut job.metadata);
-        let has_started = job.status.as_ref().is_some_and(|status| status.attempts > 0);
+        let has_started = job
+            .status
+            .as_ref()
+            .is_some_and(|status| status.admission.is_some() || status.start_time.is_some());
         let oversize = oversize(raw, &job.spec)?.filter(|_| !has_started);
         if oversize.is_some() {
             job.spec = LatticeJobSpec::default();

@@ -188,6 +188,9 @@ pub(crate) fn pod_template(
         pod.restart_policy = Some("Never".to_owned());
         pod.automount_service_account_token =
             job.spec.automount_service_account_token.then_some(true);
+        if let (Placement::Compliant, Some(status)) = (placement, &job.status) {
+            super::placement::avoid(&mut pod.affinity, &status.avoided_nodes);
+        }
         pod.containers.iter_mut().for_each(launcher::expand_variables);
         if gpu.is_some() {
             end_with_container(pod, workload.main_container());

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{
     Affinity, NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
+    PreferredSchedulingTerm,
 };
 use lattice_common::model::node_label;
 
@@ -41,6 +42,24 @@ pub(crate) fn requiring(terms: Vec<NodeSelectorTerm>) -> Option<Affinity> {
         ..NodeAffinity::default()
     };
     Some(Affinity { node_affinity: Some(node_affinity), ..Affinity::default() })
+}
+
+/// For where the scheduler chooses the nodes.
+pub(super) fn avoid(affinity: &mut Option<Affinity>, nodes: &[String]) {
+    let elsewhere = |node: &String| PreferredSchedulingTerm {
+        weight: 100,
+        preference: NodeSelectorTerm {
+            match_fields: Some(vec![requirement("metadata.name", "NotIn", [node.clone()])]),
+            match_expressions: None,
+        },
+    };
+    for node in nodes {
+        let of_nodes = affinity.get_or_insert_default().node_affinity.get_or_insert_default();
+        of_nodes
+            .preferred_during_scheduling_ignored_during_execution
+            .get_or_insert_default()
+            .push(elsewhere(node));
+    }
 }
 
 impl Placement {

@@ -92,11 +92,18 @@ impl Platform {
         Self::new(spec, Found::everything(), names::COMPLIANT_LABEL)
     }
 
-    /// A job keeps everything that it started with.
+    /// A job keeps everything that it started with. A correction may add models, or ask for the mesh.
     #[must_use]
     pub fn for_job(&self, job: &LatticeJob) -> Self {
         let mut platform = self.clone();
         match job.status.as_ref().and_then(|status| status.backends.clone()) {
+            Some(started_with) if job.was_corrected() => {
+                platform.backends.models.extend(started_with.models.clone());
+                platform.keep_models_of(&Workload::from(job));
+                let Backends { models, mesh, .. } = platform.backends;
+                let mesh = if job.spec.mesh == Some(true) { mesh } else { started_with.mesh };
+                platform.backends = Backends { mesh, models, ..started_with };
+            }
             Some(started_with) => {
                 (platform.backends, platform.unpinned_models) = (started_with, None);
             }

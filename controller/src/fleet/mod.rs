@@ -6,6 +6,7 @@ mod mass_event;
 pub(crate) mod offers;
 mod pod_index;
 mod pod_info;
+mod pod_status;
 pub mod pods;
 pub(crate) mod selection;
 mod snapshot;
@@ -23,6 +24,7 @@ use lattice_common::{
 pub use mass_event::in_mass_failure;
 pub(crate) use pod_index::PodIndex;
 pub(crate) use pod_info::PodInfo;
+pub(crate) use pod_status::Obstacle;
 pub(crate) use snapshot::{Fleet, FleetNode, Recipes};
 
 // The names that they were released under.

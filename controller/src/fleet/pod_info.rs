@@ -1,17 +1,22 @@
-//! A pod, with what the add-ons have done to it.
+//! A pod as the controller keeps it: its facts, its times, and what the add-ons have done to it.
 
 use std::ops::Deref;
 
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use lattice_common::api::names;
 
-use super::pods::{PodFacts, PodPhase};
+use super::{
+    Obstacle, pod_status,
+    pods::{PodFacts, PodPhase},
+};
 
 /// Istio's CNI plugin sets it while it makes the pod's network, before any container starts.
 const REDIRECTION: &str = "ambient.istio.io/redirection";
 
 #[derive(Debug, Clone, Default, PartialEq)]
+#[allow(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub(crate) struct PodInfo {
     pub(crate) facts: PodFacts,
     /// It runs and asks for the mesh, which has not taken it in.
@@ -20,6 +25,15 @@ pub(crate) struct PodInfo {
     pub(crate) awaits_kueue: bool,
     /// It was made from the first version of our template, perhaps before an upgrade.
     pub(crate) is_of_first_template: bool,
+    pub(crate) obstacle: Option<Obstacle>,
+    pub(crate) created: Timestamp,
+    pub(crate) bound: Option<Timestamp>,
+    /// By its node's clock.
+    pub(crate) ended: Option<Timestamp>,
+    /// It was deleted with no grace, so only a finalizer keeps it.
+    pub(crate) is_forced: bool,
+    /// It exited 0 before it was deleted, though we may have learnt of the two in the other order.
+    pub(crate) succeeded_first: bool,
 }
 
 impl Deref for PodInfo {
@@ -46,7 +60,30 @@ impl From<&Pod> for PodInfo {
         let is_redirected =
             pod.annotations().get(REDIRECTION).is_some_and(|state| state == "enabled");
         let runs = facts.phase == PodPhase::Running && facts.deleting.is_none();
+        let status = pod.status.as_ref();
+        let ended = status.and_then(pod_status::ended_at);
+        let grace = pod.metadata.deletion_grace_period_seconds;
+        let deleted = facts
+            .deleting
+            .and_then(|deadline| deadline.checked_sub(SignedDuration::from_secs(grace?)).ok());
+        let has_succeeded = facts.phase == PodPhase::Succeeded;
+        let succeeded_first = has_succeeded
+            && status.is_some_and(pod_status::has_credible_times)
+            && ended.zip(deleted).is_some_and(|(ended, deleted)| ended < deleted);
+        // A worker may answer SIGTERM with a checkpoint and exit 0.
+        facts.interrupted |= has_succeeded && facts.deleting.is_some() && !succeeded_first;
+        let created =
+            pod.metadata.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0);
         Self {
+            obstacle: status.and_then(pod_status::obstacle),
+            bound: facts
+                .node
+                .as_ref()
+                .map(|_| status.and_then(pod_status::bound_at).unwrap_or(created)),
+            is_forced: grace == Some(0),
+            created,
+            ended,
+            succeeded_first,
             is_outside_mesh: facts.workload.is_some() && runs && asks_for_mesh && !is_redirected,
             is_of_first_template: !pod.labels().contains_key(names::NO_SIDECAR_LABEL),
             awaits_kueue,
@@ -59,6 +96,48 @@ impl PodInfo {
     /// Keeps what only the `old` sight of it could show. Returns whether anything has changed.
     pub(crate) fn merge(old: &Self, new: &mut Self) -> bool {
         new.facts.remember(old);
+        let was_done = old.uid == new.uid && old.has_ended() && !old.interrupted;
+        if was_done || new.succeeded_first {
+            new.facts.interrupted = false;
+        }
         old != new
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{at, from_json};
+
+    /// Bound at 10. If `is_deleted`, that was asked for at 100.
+    fn pod(phase: &str, is_deleted: bool, started: i64, ended: i64) -> PodInfo {
+        let metadata = if is_deleted {
+            json!({"deletionTimestamp": at(130), "deletionGracePeriodSeconds": 30})
+        } else {
+            json!({})
+        };
+        let state = json!({"terminated": {"exitCode": 0, "finishedAt": at(ended)}});
+        PodInfo::from(&from_json::<Pod>(json!({"metadata": metadata, "status": {
+            "phase": phase,
+            "startTime": at(started),
+            "conditions": [{"type": "PodScheduled", "status": "True", "lastTransitionTime": at(10)}],
+            "containerStatuses": [{"name": "c", "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": state}],
+        }})))
+    }
+
+    #[test]
+    fn an_exit_counts_only_if_it_came_before_the_deletion() {
+        let after = |old: &PodInfo, mut new: PodInfo| {
+            PodInfo::merge(old, &mut new);
+            !new.interrupted
+        };
+        let told = pod("Running", true, 11, 0);
+        assert!(after(&told, pod("Succeeded", true, 11, 99)));
+        assert!(!after(&told, pod("Succeeded", true, 11, 100)));
+        assert!(!after(&told, pod("Succeeded", true, 5, 99)), "its node's clock is behind");
+        assert!(after(&pod("Succeeded", false, 11, 100), pod("Succeeded", true, 11, 100)));
+        assert!(pod("Succeeded", true, 11, 101).interrupted, "as a new leader first sees it");
     }
 }

@@ -3,9 +3,12 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, PodStatus};
 use kube::ResourceExt;
-use lattice_common::{api::names, text::shortened};
+use lattice_common::api::names;
 
-use super::devices::{Amounts, amount};
+use super::{
+    devices::{Amounts, amount},
+    pod_status::{disruption, trouble},
+};
 
 pub const GATE_CONTAINER: &str = "lattice-gate";
 /// Followed by a storage's name, it names a plain claim's volume.
@@ -137,8 +140,7 @@ impl From<&Pod> for PodFacts {
             disruption: of_job.then(|| disruption(status)).flatten(),
             trouble: (of_job || service.is_some() || holds.is_some())
                 .then(|| trouble(status))
-                .flatten()
-                .map(|text| shortened(&text, 400)),
+                .flatten(),
             service,
             phase,
             deleting,
@@ -197,72 +199,6 @@ fn cards(text: &str) -> Vec<CardUse> {
         _ => None,
     };
     text.split([':', ';']).filter_map(card).collect()
-}
-
-fn joined(reason: Option<&String>, message: Option<&String>) -> String {
-    reason
-        .into_iter()
-        .chain(message)
-        .map(|text| text.trim())
-        .filter(|text| !text.is_empty())
-        .collect::<Vec<_>>()
-        .join(": ")
-}
-
-fn disruption(status: &PodStatus) -> Option<String> {
-    let mut conditions = status.conditions.iter().flatten();
-    if let Some(target) =
-        conditions.find(|found| found.type_ == "DisruptionTarget" && found.status == "True")
-    {
-        return Some(joined(target.reason.as_ref(), target.message.as_ref()));
-    }
-    let turned_away = |reason: &&String| {
-        reason.starts_with("OutOf")
-            || ["UnexpectedAdmissionError", "NodeAffinity", "NodeShutdown"]
-                .contains(&reason.as_str())
-    };
-    if let Some(reason) = status.reason.as_ref().filter(turned_away) {
-        return Some(joined(Some(reason), status.message.as_ref()));
-    }
-    let gate = status
-        .init_container_statuses
-        .iter()
-        .flatten()
-        .find(|found| found.name == GATE_CONTAINER)?;
-    let refusal = gate.state.as_ref()?.terminated.as_ref().filter(|end| end.exit_code == 1)?;
-    Some(format!("its gate stayed shut: {}", joined(None, refusal.message.as_ref())))
-}
-
-fn trouble(status: &PodStatus) -> Option<String> {
-    let containers =
-        status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
-    let of_container = containers
-        .filter_map(|found| Some((&found.name, found.state.as_ref()?)))
-        .find_map(|(name, state)| {
-            if let Some(end) = state.terminated.as_ref().filter(|end| end.exit_code != 0) {
-                let why = joined(
-                    end.reason.as_ref().filter(|reason| *reason != "Error"),
-                    end.message.as_ref(),
-                );
-                return Some(
-                    format!("container {name} exited with code {} {why}", end.exit_code)
-                        .trim_end()
-                        .to_owned(),
-                );
-            }
-            let waiting = state.waiting.as_ref()?;
-            let routine = matches!(
-                waiting.reason.as_deref(),
-                None | Some("ContainerCreating" | "PodInitializing")
-            );
-            (!routine).then(|| joined(waiting.reason.as_ref(), waiting.message.as_ref()))
-        });
-    let mut conditions = status.conditions.iter().flatten();
-    let unscheduled =
-        conditions.find(|found| found.type_ == "PodScheduled" && found.status == "False");
-    (status.reason.as_ref().map(|reason| joined(Some(reason), status.message.as_ref())))
-        .or(of_container)
-        .or_else(|| unscheduled.map(|found| joined(found.reason.as_ref(), found.message.as_ref())))
 }
 
 #[cfg(test)]

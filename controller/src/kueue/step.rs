@@ -82,7 +82,7 @@ pub(crate) fn next(
 fn is_current(job: &LatticeJob, status: &LatticeJobStatus, workload: &KueueWorkload) -> bool {
     let is_as_written = workload.made_from() == job.metadata.generation
         && workload.spec.queue_name == local_queue(job);
-    workload.reclaimed() == 0 && (status.attempts > 0 || is_as_written)
+    workload.reclaimed() == 0 && (is_as_written || (status.attempts > 0 && !job.was_corrected()))
 }
 
 fn priority(job: &LatticeJob, workload: &KueueWorkload) -> Option<Step> {

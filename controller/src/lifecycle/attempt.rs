@@ -9,12 +9,14 @@ use lattice_common::{
 };
 
 use super::{
-    Action, ChildJob, NodeState, Observed, TIMED_OUT, back_off, child, end_attempt, finish, say,
-    stopping,
+    Action, ChildJob, Details, NodeState, Observed, TIMED_OUT, avoid, back_off, child, end_attempt,
+    false_start::{self, CHILD_STOPPED},
+    finish, say, stopping, succeed,
 };
-use crate::fleet::pods::{PodFacts, PodPhase};
-
-const CHILD_STOPPED: &str = "ChildStopped";
+use crate::fleet::{
+    Obstacle,
+    pods::{PodFacts, PodPhase},
+};
 
 /// Longer than Kubernetes takes to notice a dead node.
 const NODE_GRACE_PERIOD: Duration = Duration::from_secs(75);
@@ -25,16 +27,25 @@ pub fn follow(
     status: &mut LatticeJobStatus,
     seen: &Observed<'_>,
 ) -> Option<Action> {
+    follow_in_detail(job, status, seen, &Details::default())
+}
+
+pub(crate) fn follow_in_detail(
+    job: &LatticeJob,
+    status: &mut LatticeJobStatus,
+    seen: &Observed<'_>,
+    details: &Details<'_>,
+) -> Option<Action> {
     let Some(admission) = status.admission.clone() else {
         return stopping::after_the_end(status, seen);
     };
     if admission.ending.is_some() {
-        return stopping::wind_down(job, status, seen);
+        return stopping::wind_down(job, status, seen, details);
     }
     let child = seen.child.filter(|child| {
         admission.child.as_ref().map_or(child.attempt == status.attempts, |uid| *uid == child.uid)
     });
-    let attempt = Attempt { job, admission: &admission, child, seen };
+    let attempt = Attempt { job, admission: &admission, child, seen, details };
     let before = status.clone();
     let action = attempt.advance(status);
     // Until it has a pod or there is something else to say, the Job is not worth a write of its own.
@@ -50,6 +61,7 @@ struct Attempt<'a> {
     admission: &'a Admission,
     child: Option<&'a ChildJob>,
     seen: &'a Observed<'a>,
+    details: &'a Details<'a>,
 }
 
 fn count<T>(items: impl Iterator<Item = T>) -> u32 {
@@ -76,14 +88,7 @@ impl<'a> Attempt<'a> {
         if status.succeeded >= wanted
             || (is_untouched && self.child.is_some_and(|child| child.complete))
         {
-            status.succeeded = status.succeeded.max(wanted);
-            finish(
-                status,
-                JobPhase::Succeeded,
-                "Completed",
-                &format!("{} succeeded", counted(status.succeeded, "worker")),
-                now,
-            );
+            succeed(status, wanted, now);
             return None;
         }
         let limit = spec.timeout.as_deref().and_then(|text| duration::parse(text).ok());
@@ -106,7 +111,18 @@ impl<'a> Attempt<'a> {
             return None;
         }
         let failure = self.failure(is_untouched);
-        if let Some((reason, message)) = self.outside_cause(failure.is_some(), recorded_successes) {
+        let cause = self.outside_cause(failure.is_some(), recorded_successes);
+        // A pod that was turned away also reads as evicted, and its Job as failed.
+        let was_turned_away =
+            self.details.pods.iter().any(|pod| pod.obstacle == Some(Obstacle::Node));
+        let may_be_false_start = was_turned_away || (cause.is_none() && failure.is_none());
+        let find =
+            || false_start::find(self.job, self.admission, self.seen, self.details, self.trouble());
+        if self.was_edited() {
+            end_attempt(status, "Edited", "it was edited before it had started", now);
+        } else if let Some(found) = may_be_false_start.then(find).flatten() {
+            found.end(status, now);
+        } else if let Some((reason, message)) = cause {
             let is_false_start = reason == CHILD_STOPPED
                 || (self.admission.running_since.is_none() && reason != "NodeUnfit");
             if is_false_start {
@@ -130,6 +146,28 @@ impl<'a> Attempt<'a> {
         None
     }
 
+    /// A CPU job holds no GPUs, so it may be corrected until it runs.
+    fn was_edited(&self) -> bool {
+        let observed = self.job.status.as_ref().and_then(|status| status.observed_generation);
+        self.job.spec.gpu.is_none()
+            && self.admission.running_since.is_none()
+            && observed != self.job.metadata.generation
+    }
+
+    /// Where a worker failed first. The others as a rule only followed it.
+    fn nodes_at_fault(&self) -> Vec<&'a str> {
+        let failed = self
+            .details
+            .pods
+            .iter()
+            .filter(|pod| pod.phase == PodPhase::Failed && !pod.interrupted);
+        let first = failed.clone().map(|pod| pod.ended).min();
+        failed
+            .filter(|pod| Some(pod.ended) == first)
+            .filter_map(|pod| pod.node.as_deref())
+            .collect()
+    }
+
     fn count_pods(&self, status: &mut LatticeJobStatus) {
         let running = count(self.seen.pods.iter().filter(|pod| pod.phase == PodPhase::Running));
         status.active = running.max(self.child.map_or(0, |child| child.running));
@@ -145,7 +183,10 @@ impl<'a> Attempt<'a> {
 
     /// How the work itself failed.
     fn failure(&self, is_untouched: bool) -> Option<String> {
-        if let Some(pod) = self.ended(PodPhase::Failed).next() {
+        let first_nodes = self.nodes_at_fault();
+        let is_later =
+            |pod: &&PodFacts| !pod.node.as_deref().is_some_and(|node| first_nodes.contains(&node));
+        if let Some(pod) = self.ended(PodPhase::Failed).min_by_key(is_later) {
             return Some(format!(
                 "worker {} failed: {}",
                 pod.name,
@@ -295,6 +336,7 @@ impl<'a> Attempt<'a> {
     fn spend_retry(&self, status: &mut LatticeJobStatus, failure: &str) {
         let limit = self.job.spec.backoff_limit;
         status.failed = status.failed.max(1);
+        avoid(status, &self.nodes_at_fault());
         if status.retries < limit {
             status.retries += 1;
             end_attempt(
@@ -312,12 +354,13 @@ impl<'a> Attempt<'a> {
     fn describe(&self, status: &mut LatticeJobStatus) {
         let workers = self.job.spec.workers;
         if status.active + status.succeeded >= workers || status.phase == JobPhase::Running {
-            say(
-                status,
-                JobPhase::Running,
-                "Running",
-                &format!("{} of {} running", status.active, counted(workers, "worker")),
-            );
+            let running = format!("{} of {} running", status.active, counted(workers, "worker"));
+            let message = self
+                .details
+                .note
+                .as_ref()
+                .map_or(running.clone(), |note| format!("{running}; {note}"));
+            say(status, JobPhase::Running, "Running", &message);
         } else if let Some(why) = self.trouble() {
             say(status, JobPhase::Pending, "PodsBlocked", &format!("its pods cannot start: {why}"));
         } else if status.reason == "PodsBlocked" {

@@ -6,28 +6,29 @@
 
 mod attempt;
 mod child;
+mod false_start;
 pub(crate) mod mesh;
 mod node_state;
 mod observed;
 pub(crate) mod service;
 mod stopping;
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, HashSet};
 
 pub use attempt::follow;
+pub(crate) use attempt::follow_in_detail;
 pub use child::ChildJob;
+pub(crate) use false_start::{Backoff, back_off};
 use jiff::Timestamp;
 use lattice_common::{
     api::{Admission, Backends, Ending, JobPhase, LatticeJobStatus, set_condition, stored_time},
-    duration::{after, between},
+    duration::between,
     text::{counted, listed, shortened},
 };
 pub(crate) use node_state::node_state;
+pub(crate) use observed::Details;
 pub use observed::{Action, NodeState, Observed};
-pub(crate) use stopping::{leftover, must_stop};
+pub(crate) use stopping::{is_overdue, is_stranded, leftover, must_stop};
 
 // The names that they were released under.
 pub use self::{AdmissionTerms as Grant, nomination as claim};
@@ -36,11 +37,9 @@ pub const ADMITTED: &str = "NativeAdmitted";
 pub const QUEUED: &str = "NativeQueued";
 pub const PREEMPTED: &str = "NativePreempted";
 pub(crate) const BLOCKED: &str = "Blocked";
+pub(crate) const REQUEUED: &str = "Requeued";
 pub const TIMED_OUT: &str = "Timeout";
 
-/// The pause after a false start. It doubles with each one in a row, so that a lasting cause does not spin.
-const FIRST_PAUSE: Duration = Duration::from_secs(10);
-const LONGEST_PAUSE: Duration = Duration::from_mins(10);
 const MOST_AVOIDED_NODES: usize = 32;
 
 fn say(status: &mut LatticeJobStatus, phase: JobPhase, reason: &str, message: &str) {
@@ -54,16 +53,19 @@ pub fn hold(status: &mut LatticeJobStatus, reason: &str, message: &str) {
     status.conditions.retain(|condition| condition.type_ != QUEUED);
 }
 
-/// It waits its turn. A job that was preempted goes on saying so.
+/// It waits its turn. A job that was preempted, or could not start, goes on saying so.
 pub fn queue(status: &mut LatticeJobStatus, reason: &str, message: &str, now: Timestamp) {
-    match status.last_ending.clone().filter(|ending| ending.reason == PREEMPTED) {
-        Some(ending) => say(
-            status,
-            JobPhase::Preempted,
-            reason,
-            &format!("{}; back in the queue, it {message}", ending.message),
-        ),
-        None => say(status, JobPhase::Queued, reason, message),
+    match status.last_ending.clone() {
+        Some(ending) if ending.reason == PREEMPTED => {
+            let message = format!("{}; back in the queue, it {message}", ending.message);
+            say(status, JobPhase::Preempted, reason, &message);
+        }
+        Some(ending) if ending.not_before.is_some() && reason != REQUEUED => {
+            let message =
+                format!("{}; in its last attempt, {}", shortened(message, 800), ending.message);
+            say(status, JobPhase::Queued, reason, &message);
+        }
+        _ => say(status, JobPhase::Queued, reason, message),
     }
     set_condition(&mut status.conditions, QUEUED, true, reason, &status.message, now);
 }
@@ -127,7 +129,8 @@ fn give_back(status: &mut LatticeJobStatus, reason: &str, now: Timestamp) -> Opt
 }
 
 fn stop_the_clock(status: &mut LatticeJobStatus, now: Timestamp) {
-    let since = status.admission.as_ref().and_then(|admission| admission.running_since.as_ref());
+    let running = status.admission.as_ref().filter(|admission| admission.ending.is_none());
+    let since = running.and_then(|admission| admission.running_since.as_ref());
     status.run_seconds += since.map_or(0, |since| between(since.0, now).as_secs());
 }
 
@@ -148,28 +151,9 @@ fn end_attempt(status: &mut LatticeJobStatus, reason: &str, message: &str, now: 
             time: stored_time(now),
             held_for: None,
             not_before: None,
+            generation: status.observed_generation,
         });
     }
-}
-
-/// Ends an attempt that never got to do its work. It spends no retry; the next one comes after a
-/// pause, and prefers other nodes than those `at_fault`.
-pub(crate) fn back_off(
-    status: &mut LatticeJobStatus,
-    reason: &str,
-    message: &str,
-    at_fault: &[&str],
-    now: Timestamp,
-) {
-    let earlier = status.false_starts;
-    end_attempt(status, reason, message, now);
-    status.false_starts = earlier.saturating_add(1);
-    let pause = (FIRST_PAUSE * 2_u32.pow(earlier.min(8))).min(LONGEST_PAUSE);
-    if let Some(ending) = status.admission.as_mut().and_then(|admission| admission.ending.as_mut())
-    {
-        ending.not_before = Some(stored_time(after(now, pause)));
-    }
-    avoid(status, at_fault);
 }
 
 /// The latest come last, and push the earliest out.
@@ -211,6 +195,13 @@ pub(crate) fn nominations<'a>(
         status.last_ending.iter().chain(current)
     });
     endings.filter_map(|ending| ending.held_for.as_deref()).collect()
+}
+
+fn succeed(status: &mut LatticeJobStatus, wanted: u32, now: Timestamp) {
+    status.succeeded = status.succeeded.max(wanted);
+    let message = format!("{} succeeded", counted(status.succeeded, "worker"));
+    status.conditions.retain(|condition| condition.type_ != PREEMPTED);
+    finish(status, JobPhase::Succeeded, "Completed", &message, now);
 }
 
 fn finish(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use lattice_common::{api::LatticeJob, duration::between, verdict::Check};
+use lattice_common::{duration::between, verdict::Check};
 
 use super::NodeState;
 use crate::fleet::{Fleet, Freshness, pods::PodFacts};
@@ -19,24 +19,23 @@ fn may_hold(pod: &PodFacts, fault: &Check) -> bool {
     }
 }
 
+/// `gpu_pod` is absent for a pod that has no GPU, or is not yet bound.
 pub(crate) fn node_state(
     fleet: &Fleet,
-    job: &LatticeJob,
     name: &str,
-    pod: Option<&PodFacts>,
+    gpu_pod: Option<&PodFacts>,
+    is_ending: bool,
     now: Timestamp,
 ) -> NodeState {
     let Some(node) = fleet.get(name) else { return NodeState::Lost };
     let member = node.member();
     // A mass failure ends no attempt, but must not strand one that is ending anyway.
-    let is_ending = job.admission().is_some_and(|admission| admission.ending.is_some());
     if member.is_lost(now) && (is_ending || !node.is_in_mass_failure) {
         return NodeState::Lost;
     }
     if member.not_ready_since().is_some() || node.standing.trust == Freshness::EarlierBoot {
         return NodeState::Down;
     }
-    let gpu_pod = pod.filter(|_| job.spec.gpu.is_some());
     let fault = gpu_pod
         .and_then(|pod| member.fatal_faults(&node.standing).find(|fault| may_hold(pod, fault)));
     if let Some(fault) = fault {

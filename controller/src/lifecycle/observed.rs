@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::ChildJob;
-use crate::fleet::pods::PodFacts;
+use crate::fleet::{PodInfo, pods::PodFacts};
 
 /// A node, as it bears on one of the attempt's pods.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -40,6 +40,20 @@ pub struct Observed<'a> {
     pub warning: Option<&'a str>,
     pub bind_timeout: Duration,
     pub now: Timestamp,
+}
+
+/// What the controller sees besides [`Observed`], whose fields are fixed by its release.
+#[derive(Default)]
+pub(crate) struct Details<'a> {
+    /// Those that exist, and those that are gone.
+    pub(crate) pods: &'a [&'a PodInfo],
+    /// Why a pod of its Job could not be created.
+    pub(crate) refusal: Option<&'a str>,
+    pub(crate) start_timeout: Option<Duration>,
+    /// It holds quota from its admission on, and no `bindTimeout` covers it.
+    pub(crate) is_kueues: bool,
+    /// What its user should know of its nodes.
+    pub(crate) note: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

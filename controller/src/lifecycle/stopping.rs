@@ -8,11 +8,19 @@ use lattice_common::{
     duration::between,
 };
 
-use super::{Action, NodeState, Observed, PREEMPTED, TIMED_OUT, give_back, queue};
-use crate::fleet::pods::PodFacts;
+use super::{
+    Action, Details, NodeState, Observed, PREEMPTED, REQUEUED, TIMED_OUT, give_back, queue, succeed,
+};
+use crate::fleet::pods::{PodFacts, PodPhase};
 
 /// After its grace period, a worker on a faulted GPU that has still not stopped hangs in the driver.
 const HUNG: Duration = Duration::from_mins(1);
+
+/// After its grace period, any other worker that has still not stopped never will.
+const STUCK: Duration = Duration::from_mins(10);
+
+/// A Job that is still there so long after its attempt ended is kept by a finalizer or a webhook.
+const UNDELETABLE: Duration = Duration::from_secs(30);
 
 /// The time that a Job gets to stop its other workers, or to have its ended pods removed.
 const TIDYING: Duration = Duration::from_secs(10);
@@ -36,44 +44,86 @@ pub(super) fn after_the_end(status: &LatticeJobStatus, seen: &Observed<'_>) -> O
     must_stop(status.reason == TIMED_OUT, ended, seen.pods, seen.now).then_some(Action::DeleteChild)
 }
 
+/// Whether the pods of an attempt that ended then must be deleted one by one.
+pub(crate) fn is_overdue(ended: Timestamp, now: Timestamp) -> bool {
+    between(ended, now) >= UNDELETABLE
+}
+
 /// Gives the admission back once no pod of the attempt is left.
 pub(super) fn wind_down(
     job: &LatticeJob,
     status: &mut LatticeJobStatus,
     seen: &Observed<'_>,
+    details: &Details<'_>,
 ) -> Option<Action> {
-    if let Some(child) = seen.child {
-        return (!child.deleting).then_some(Action::DeleteChild);
+    let ending = status.admission.as_ref()?.ending.clone()?;
+    let wanted = job.spec.completions.unwrap_or(job.spec.workers);
+    if has_succeeded(wanted, &ending, seen) {
+        succeed(status, wanted, seen.now);
+        return None;
     }
-    let live = || seen.pods.iter().filter(|pod| !pod.has_ended());
+    let is_lost_cause = |pod: &PodFacts| {
+        pod.node
+            .as_deref()
+            .is_some_and(|node| is_stranded(pod, &(seen.node)(node, Some(pod)), seen.now))
+    };
+    let is_forced =
+        |pod: &PodFacts| details.pods.iter().any(|info| info.is_forced && info.uid == pod.uid);
+    let live: Vec<_> = seen
+        .pods
+        .iter()
+        .filter(|pod| !(pod.has_ended() || is_forced(pod) && is_lost_cause(pod)))
+        .collect();
     let stranded: Vec<_> =
-        live().filter(|pod| is_stranded(pod, seen)).map(|pod| pod.name.clone()).collect();
+        live.iter().filter(|pod| is_lost_cause(pod)).map(|pod| pod.name.clone()).collect();
     if !stranded.is_empty() {
         return Some(Action::Abandon(stranded));
     }
-    let ending = status.admission.as_ref()?.ending.clone()?;
-    if live().next().is_some() || keeps_its_place(job, &ending, seen) {
-        return None;
+    if let Some(pod) = live
+        .iter()
+        .find(|pod| pod.deleting.is_some_and(|deadline| between(deadline, seen.now) >= TIDYING))
+    {
+        let node = pod.node.as_deref().unwrap_or_default();
+        status.message = format!(
+            "worker {} is past its grace period, and node {node} has yet to stop it; {}",
+            pod.name, ending.message
+        );
+    }
+    let awaits_child = seen.child.is_some() && !is_overdue(ending.time.0, seen.now);
+    if awaits_child || !live.is_empty() || keeps_its_place(job, &ending, seen) {
+        return seen.child.filter(|child| !child.deleting).map(|_| Action::DeleteChild);
     }
     give_back(status, &ending.reason, seen.now);
-    let message = if ending.reason == PREEMPTED {
-        "waits its turn".to_owned()
-    } else {
-        format!("{}; it will start again", ending.message)
+    let message = match &ending.not_before {
+        _ if ending.reason == PREEMPTED => "waits its turn".to_owned(),
+        Some(time) => format!(
+            "it will start again, not before {} unless it is edited: {}",
+            time.0, ending.message
+        ),
+        None => format!("it will start again: {}", ending.message),
     };
     status.last_ending = Some(ending);
-    queue(status, "Requeued", &message, seen.now);
+    queue(status, REQUEUED, &message, seen.now);
     None
 }
 
+/// Success wins over an ending that was stored, but that had not reached the workers.
+fn has_succeeded(wanted: u32, ending: &Ending, seen: &Observed<'_>) -> bool {
+    let pods = || seen.pods.iter().chain(seen.gone);
+    let is_untouched = |pod: &&&PodFacts| !pod.interrupted && pod.disruption.is_none();
+    let successes = pods().filter(is_untouched).filter(|pod| pod.phase == PodPhase::Succeeded);
+    let is_complete =
+        seen.child.is_some_and(|child| child.complete) && pods().all(|pod| is_untouched(&pod));
+    successes.count() >= wanted as usize || (is_complete && ending.reason == PREEMPTED)
+}
+
 /// No kubelet will confirm that it has stopped.
-fn is_stranded(pod: &PodFacts, seen: &Observed<'_>) -> bool {
-    let Some((node, deadline)) = pod.node.as_deref().zip(pod.deleting) else { return false };
-    match (seen.node)(node, Some(pod)) {
-        NodeState::Lost => deadline <= seen.now,
-        NodeState::Faulted { .. } => between(deadline, seen.now) >= HUNG,
-        _ => false,
-    }
+pub(crate) fn is_stranded(pod: &PodFacts, node: &NodeState, now: Timestamp) -> bool {
+    pod.deleting.is_some_and(|deadline| match node {
+        NodeState::Lost => deadline <= now,
+        NodeState::Faulted { .. } => between(deadline, now) >= HUNG,
+        _ => between(deadline, now) >= STUCK,
+    })
 }
 
 /// A job cannot start again while [`leftover`] pods exist, and must not lose its GPUs for that moment.

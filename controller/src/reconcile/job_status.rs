@@ -34,8 +34,8 @@ pub(super) fn changed(
     change: impl FnOnce(&mut LatticeJobStatus),
 ) -> Option<LatticeJobStatus> {
     let mut status = info.job.status.clone().unwrap_or_default();
-    change(&mut status);
     status.observed_generation = info.job.metadata.generation;
+    change(&mut status);
     (info.job.status.as_ref() != Some(&status)).then_some(status)
 }
 
@@ -71,7 +71,7 @@ pub(super) fn write(
         change.tells_of_failure = Some(job.object_ref(&()));
         // A job that is requeued is announced once the planner has said why it waits.
         let reason_before = job.status.as_ref().map_or("", |before| &before.reason);
-        if status.reason == reason_before || status.reason == "Requeued" {
+        if status.reason == reason_before || status.reason == lifecycle::REQUEUED {
             return change;
         }
         let is_queued = status.admission.is_none()

@@ -79,9 +79,10 @@ pub(crate) fn reconcile(
 fn wish(info: &JobInfo, is_candidate: bool) -> Wish {
     let ending = info.job.status.as_ref().and_then(|status| status.last_ending.as_ref());
     let is_charged_twice = ending.is_some_and(|ending| ending.reason == kueue::CHARGED_TWICE);
+    let backs_off = lifecycle::Backoff::of(&info.job).is_some_and(|backoff| backoff.is_lasting);
     if is_candidate {
         Wish::Start
-    } else if info.job.phase() == JobPhase::Pending || is_charged_twice {
+    } else if info.job.phase() == JobPhase::Pending || is_charged_twice || backs_off {
         Wish::Nothing
     } else {
         Wish::Pause

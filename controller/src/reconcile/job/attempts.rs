@@ -14,9 +14,10 @@ use crate::{
     admission::{NodeInfo, Policy},
     cache::{Child, JobIndex, JobInfo},
     compile::{Workload, job},
-    fleet::{Fleet, pods::PodFacts},
+    config::AdmissionMode,
+    fleet::{Fleet, PodInfo, pods::PodFacts},
     kueue,
-    lifecycle::{self, Action, Observed, mesh::Breaches},
+    lifecycle::{self, Action, Details, Observed, mesh::Breaches},
     reconcile::{
         Context,
         candidate::{QueuePolicy, job_store, snapshot},
@@ -30,7 +31,7 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Attempts {
     /// Deleted pods by the UID of their Job, while it is a job's current attempt.
-    gone: HashMap<String, Vec<PodFacts>>,
+    gone: HashMap<String, Vec<PodInfo>>,
     launcher: Launcher,
 }
 
@@ -54,7 +55,7 @@ impl Attempts {
     pub(super) fn follow(&mut self, around: &Surroundings<'_>, jobs: &JobIndex) {
         let context = around.context;
         for pod in context.cache.pods.take_tombstones() {
-            self.gone.entry(pod.attempt.clone().unwrap_or_default()).or_default().push(pod.facts);
+            self.gone.entry(pod.attempt.clone().unwrap_or_default()).or_default().push(pod);
         }
         let snapshot = LazyCell::new(|| snapshot(context, around.fleet, jobs).0);
         let ledger = LazyCell::new(|| snapshot.ledger());
@@ -92,29 +93,52 @@ impl Attempts {
         let Surroundings { context, fleet, compiler, breaches, policy } = *around;
         let (info, job) = (attempt.info, &**attempt.info.job);
         let pods = context.index.pods.of_attempt(info.namespace(), info.name(), attempt.uid);
-        let gone: Vec<_> =
-            attempt.uid.and_then(|uid| self.gone.get(uid)).into_iter().flatten().collect();
+        let gone_infos = attempt.uid.and_then(|uid| self.gone.get(uid)).into_iter().flatten();
+        let gone: Vec<_> = gone_infos.clone().map(|pod| &pod.facts).collect();
+        let of_job = context.index.pods.of_job(info.namespace(), info.name()).iter();
+        let infos: Vec<_> = of_job
+            .map(|pod| &**pod)
+            .filter(|pod| pod.attempt.as_deref() == attempt.uid)
+            .chain(gone_infos)
+            .collect();
+        let defaults = LazyCell::new(Policy::default);
+        let policy = policy.parsed.as_deref().unwrap_or_else(|_| &defaults);
+        let warning = attempt.uid.and_then(|uid| context.index.warning(uid));
+        let details = Details {
+            pods: &infos,
+            refusal: warning
+                .filter(|warning| warning.reason == "FailedCreate")
+                .map(|warning| warning.text.as_str()),
+            start_timeout: Some(policy.start_timeout),
+            is_kueues: context.options.admission == AdmissionMode::Kueue && job.spec.gpu.is_some(),
+            note: None,
+        };
+        let ending = attempt.admission.ending.as_ref();
+        let node_state = |name: &str, pod: Option<&PodFacts>| {
+            let gpu_pod = pod.filter(|_| job.spec.gpu.is_some());
+            lifecycle::node_state(fleet, name, gpu_pod, ending.is_some(), context.now)
+        };
         let seen = Observed {
             child: attempt.child.and_then(Child::job),
             pods: &pods,
             gone: &gone,
-            node: &|name, pod| lifecycle::node_state(fleet, job, name, pod, context.now),
+            node: &node_state,
             heard: &|name| Some(fleet.get(name)?.member().heartbeat?.renewed),
             warning: attempt.warning(context, &pods),
             overdrawn: is_overdrawn,
             out_of_reach: &|node| out_of_reach(around, job, node),
-            bind_timeout: policy
-                .parsed
-                .as_ref()
-                .map_or_else(|_| Policy::default().bind_timeout, |parsed| parsed.bind_timeout),
+            bind_timeout: policy.bind_timeout,
             now: context.now,
         };
         let mut action = None;
         let changed = job_status::changed(info, |status| {
-            action = lifecycle::follow(job, status, &seen);
+            action = lifecycle::follow_in_detail(job, status, &seen, &details);
             breaches.judge(job, status, &compiler.platform, context.now);
             attempt.stop_if_charged_twice(context, status);
         });
+        if ending.is_some_and(|ending| lifecycle::is_overdue(ending.time.0, context.now)) {
+            super::finished::delete_pods(context, &pods);
+        }
         match (changed, action) {
             (Some(_), _) if attempt.may_have_lost_its_label(context) => {}
             (Some(status), _) => drop(job_status::write(context, info, Priority::Work, &status)),

@@ -1,9 +1,9 @@
-//! What a finished job leaves behind: workers that still run, and quota that Kueue still counts.
+//! What a finished or deleted job leaves behind: workers that still run, and quota that Kueue still counts.
 
 use crate::{
     cache::{FinishedJob, Key, split_key},
     config::AdmissionMode,
-    fleet::pods::PodFacts,
+    fleet::{Fleet, pods::PodFacts},
     lifecycle,
     reconcile::{Context, candidate::job_store, children},
     writer::{Change, Object, Priority},
@@ -29,6 +29,9 @@ fn stop_workers(context: &Context<'_>, key: &Key, job: &FinishedJob) -> bool {
             .writes
             .submit(write, || Change::of([children::delete(store.kind, child)]).noting(notice));
     }
+    if lifecycle::is_overdue(job.at, context.now) {
+        delete_pods(context, &pods);
+    }
     job.has_timed_out || pods.iter().any(|pod| !pod.has_ended())
 }
 
@@ -40,6 +43,29 @@ fn may_hold_quota(context: &Context<'_>, job: &FinishedJob) -> bool {
     match context.index.children.one(&job.uid, store.kind).and_then(|child| child.workload()) {
         Some(workload) => !workload.is_finished(),
         None => !context.cache.knows(store),
+    }
+}
+
+/// For an attempt whose Job does not go, and so does not take its pods with it.
+pub(super) fn delete_pods(context: &Context<'_>, pods: &[&PodFacts]) {
+    for pod in pods.iter().filter(|pod| !pod.has_ended() && pod.deleting.is_none()) {
+        let object = Object::new(context.cache.pods.kind, &pod.namespace, &pod.name);
+        context.writes.submit(object.target().write("stop", Priority::Work), || {
+            Change::of([object.delete(&pod.uid)])
+                .noting("deleted, since its attempt has ended and its Job stays")
+        });
+    }
+}
+
+/// Of every job, whether or not that still exists.
+pub(super) fn abandon_stranded_workers(context: &Context<'_>, fleet: &Fleet) {
+    let stopping = context.index.pods.live().filter(|pod| pod.deleting.is_some() && !pod.is_forced);
+    for pod in stopping.filter(|pod| pod.job.is_some() && pod.workload.is_some()) {
+        let Some(node) = &pod.node else { continue };
+        let state = lifecycle::node_state(fleet, node, Some(pod), true, context.now);
+        if lifecycle::is_stranded(pod, &state, context.now) {
+            abandon(context, pod);
+        }
     }
 }
 

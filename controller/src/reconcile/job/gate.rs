@@ -6,7 +6,8 @@ use super::launch;
 use crate::{
     cache::{JobIndex, JobInfo},
     config::AdmissionMode,
-    kueue, lifecycle,
+    kueue,
+    lifecycle::{self, Backoff},
     reconcile::{Context, candidate::Candidate, children, compiler::Compiler, job_status},
     writer::{Change, Priority},
 };
@@ -21,20 +22,14 @@ pub(crate) fn candidates<'a>(
     let knows_volcano = cache.knows(&cache.volcano_jobs);
     let mut candidates = Vec::new();
     for info in jobs.iter().filter(|info| info.is_waiting()) {
-        if stop_unadmitted_job(context, info) {
-            continue;
-        }
         if let Some((reason, why)) = obstacle(context, compiler, info) {
             job_status::update(context, info, Priority::Report, |status| {
                 lifecycle::hold(status, reason, &why);
             });
             continue;
         }
-        let ending = info.job.status.as_ref().and_then(|status| status.last_ending.as_ref());
-        let pause = ending.and_then(|ending| ending.not_before.as_ref());
-        if pause.is_some_and(|until| until.0 > context.now)
-            || (!knows_volcano && uses_volcano(compiler, info))
-        {
+        let is_pausing = Backoff::of(&info.job).is_some_and(|backoff| backoff.until > context.now);
+        if is_pausing || (!knows_volcano && uses_volcano(compiler, info)) {
             continue;
         }
         match info.shape.as_deref().filter(|_| context.options.admission != AdmissionMode::Off) {
@@ -73,6 +68,16 @@ fn obstacle(
     compiler: &Compiler,
     info: &JobInfo,
 ) -> Option<(&'static str, String)> {
+    if stop_unadmitted_job(context, info) {
+        let why = "the Job of an earlier attempt still exists; if it stays, look at its finalizers and at webhooks";
+        return Some(("EarlierJob", why.to_owned()));
+    }
+    if let Some(why) = Backoff::of(&info.job).and_then(|backoff| backoff.needs_edit) {
+        return Some((
+            "CannotStart",
+            format!("correct it with `kubectl edit latticejob {}`: {why}", info.name()),
+        ));
+    }
     if let Some(why) = &info.refusal {
         return Some(("Refused", why.clone()));
     }
