@@ -12,12 +12,37 @@ use super::{
     resources::{MILLI_GPU, Requests, Resources},
     shape::Mismatch,
 };
-use crate::compile::gpu::Grant;
+use crate::{compile::gpu::Grant, fleet::devices};
 
 const NODES_NAMED: usize = 3;
 
 /// `held` is what the job's queue holds.
 pub fn explain(wait: Wait, shape: &Shape, queue: &Queue, held: i64, ledger: &Ledger<'_>) -> String {
+    let never = (wait != Wait::TooLargeForQueue).then(|| never_fits(shape, ledger)).flatten();
+    match never {
+        Some(never) => format!("{never}; it {}", capacity(shape, ledger)),
+        None => explain_wait(wait, shape, queue, held, ledger),
+    }
+}
+
+/// Why no amount of waiting or repair would make room for it.
+pub(crate) fn never_fits(gang: &Shape, ledger: &Ledger<'_>) -> Option<String> {
+    gang.pod_sets().find_map(|set| {
+        let fit = survey(set, &ledger.need(set), ledger).fit_ever;
+        (fit < set.workers).then(|| format!(
+            "It can never fit this cluster, which when empty and healthy has room for {fit} of its {}",
+            counted(set.workers, "worker")
+        ))
+    })
+}
+
+fn explain_wait(
+    wait: Wait,
+    shape: &Shape,
+    queue: &Queue,
+    held: i64,
+    ledger: &Ledger<'_>,
+) -> String {
     let (name, wanted, limit) =
         (&queue.name, decimal(shape.milli()), decimal(queue.limit().unwrap_or(0)));
     let setting =
@@ -37,7 +62,7 @@ pub fn explain(wait: Wait, shape: &Shape, queue: &Queue, held: i64, ledger: &Led
         ),
         Wait::QuotaReserved => format!(
             "has waited long, so quota is reserved for it as other jobs end; it {}",
-            explain(Wait::QueueFull, shape, queue, held, ledger)
+            explain_wait(Wait::QueueFull, shape, queue, held, ledger)
         ),
         Wait::Victims => {
             "is waiting for preempted jobs to stop; their GPUs are held for it".to_owned()
@@ -74,6 +99,10 @@ fn survey<'a>(shape: &'a Shape, need: &Requests, ledger: &'a Ledger<'_>) -> Surv
                     )
                 ))
             }
+            // Kubernetes sets these on a node that is cordoned, not ready or short of something.
+            Some(Mismatch::Taint(key)) if key.starts_with("node.kubernetes.io/") => {
+                Some(format!("has the taint {key}"))
+            }
             Some(mismatch) => {
                 *survey.mismatched.entry(mismatch).or_default() += 1;
                 continue;
@@ -85,7 +114,9 @@ fn survey<'a>(shape: &'a Shape, need: &Requests, ledger: &'a Ledger<'_>) -> Surv
                 .filter(|fits| !shape.one_node || *fits == shape.workers)
                 .unwrap_or(0)
         };
-        survey.fit_ever += fits(&site.total);
+        let mut mended = site.total.clone();
+        mended.add(ledger.known_resource(devices::WHOLE), site.missing_gpus);
+        survey.fit_ever += fits(&mended);
         survey.most_on_a_node = survey.most_on_a_node.max(fits(&site.total));
         if let Some(why) = site.unfit.as_ref().or(lacking_model.as_ref()) {
             survey.unfit.push(format!("{} {}", site.name, shortened(why, 260)));
@@ -124,7 +155,7 @@ fn capacity(gang: &Shape, ledger: &Ledger<'_>) -> String {
         (_, model) => format!("free {model}"),
     };
     let (each, fit) = (counted(shape.gpu.count, &kind), survey.fit_now.min(shape.workers));
-    let mut text = if survey.most_on_a_node <= 1 {
+    let text = if survey.most_on_a_node <= 1 {
         format!(
             "needs {} with {each}, {fit} {}",
             counted(shape.workers, "node"),
@@ -150,7 +181,7 @@ fn capacity(gang: &Shape, ledger: &Ledger<'_>) -> String {
     causes.extend(survey.mismatched.iter().map(|(mismatch, nodes)| {
         let nodes = counted(*nodes, "node");
         match mismatch {
-            Mismatch::Label(crate::fleet::devices::PRODUCT_LABEL) => {
+            Mismatch::Label(devices::PRODUCT_LABEL) => {
                 format!("another GPU model on {nodes}")
             }
             Mismatch::Label(key) => format!("the label {key} does not match on {nodes}"),
@@ -169,12 +200,5 @@ fn capacity(gang: &Shape, ledger: &Ledger<'_>) -> String {
         decimal(survey.free_milli),
         decimal(survey.most_free_milli)
     ));
-    text = format!("{text}: {}", causes.join("; "));
-    if survey.fit_ever < shape.workers {
-        text = format!(
-            "{text}. It can never fit this cluster, which when empty has room for {}",
-            counted(survey.fit_ever, "such worker")
-        );
-    }
-    text
+    format!("{text}: {}", causes.join("; "))
 }

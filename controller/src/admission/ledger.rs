@@ -35,6 +35,8 @@ pub struct NodeInfo<'a> {
     pub(super) taints: &'a [Taint],
     pub(super) models: &'a [lattice_common::api::ModelReport],
     pub(super) total: Resources,
+    /// Whole GPUs that it would advertise again after a repair.
+    pub(super) missing_gpus: i64,
     pub(super) free: Resources,
     /// Held by jobs that are stopping.
     pub(super) leaving: Resources,
@@ -190,6 +192,12 @@ impl<'a> Ledger<'a> {
             });
             total.add(MILLI_GPU, 1000);
         }
+        let expected = member
+            .report
+            .filter(|_| amounts.contains_key(devices::WHOLE))
+            .map_or(0, |report| report.expected_gpus);
+        let missing_gpus =
+            (i64::from(expected) - total.get(MILLI_GPU) / 1000).max(0) * i64::from(unfit.is_some());
         self.by_name.insert(member.name(), index);
         self.sites.push(NodeInfo {
             name: member.name(),
@@ -203,6 +211,7 @@ impl<'a> Ledger<'a> {
             unfit,
             load,
             total,
+            missing_gpus,
             card_scale,
         });
     }

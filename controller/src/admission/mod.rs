@@ -17,8 +17,10 @@ mod shape;
 mod summary;
 
 pub use explain::explain;
+pub(crate) use explain::never_fits;
 pub use ledger::{Ledger, NodeInfo};
 pub use planner::{Admitted, Decision, Input, Plan, PlannerState, Wait, Waiting, plan};
+pub(crate) use planner::{Limits, plan_within};
 pub use policy::{Policy, Queue};
 pub use shape::{Shape, VolumeAffinity};
 pub use summary::{QueueState, Summary};

@@ -90,6 +90,25 @@ pub struct Plan {
     pub evictions: Vec<(usize, usize)>,
 }
 
+/// Limits on waiting jobs, by their index, that are neither of queues nor of nodes.
+pub(crate) trait Limits {
+    /// A job that may not start gets no decision.
+    fn may_start(&mut self, _job: usize) -> bool {
+        true
+    }
+
+    fn may_preempt(&self, _job: usize) -> bool {
+        true
+    }
+
+    /// The job is admitted, or has room kept for it.
+    fn charge(&mut self, _job: usize) {}
+}
+
+struct Unlimited;
+
+impl Limits for Unlimited {}
+
 /// What each queue holds, in thousandths of a GPU.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Usage {
@@ -114,14 +133,31 @@ struct PlanningCycle<'a, 'm> {
 }
 
 pub fn plan(input: &Input<'_>, memory: &mut PlannerState) -> Plan {
+    plan_within(input, memory, &mut Unlimited)
+}
+
+pub(crate) fn plan_within(
+    input: &Input<'_>,
+    memory: &mut PlannerState,
+    limits: &mut impl Limits,
+) -> Plan {
     let was_reserved = std::mem::take(&mut memory.reserved);
     let (mut order, shapes) = Order::of(input, &was_reserved);
     let mut pass = PlanningCycle::new(input, &shapes, memory);
     pass.reservations.held_before = was_reserved;
     order.begin(|queue| pass.share(queue));
     while let Some(turn) = order.current() {
-        let decision = pass.decide(turn);
-        pass.plan.decisions.push((turn.index, decision));
+        if limits.may_start(turn.index) {
+            let decision = pass.decide(turn, limits.may_preempt(turn.index));
+            if matches!(
+                decision,
+                Decision::Admit(_)
+                    | Decision::Wait(Wait::Victims | Wait::Reserved | Wait::QuotaReserved)
+            ) {
+                limits.charge(turn.index);
+            }
+            pass.plan.decisions.push((turn.index, decision));
+        }
         order.advance(turn.queue, pass.share(turn.queue));
     }
     if pass.searches_left > 0 {
@@ -162,7 +198,11 @@ impl<'a, 'm> PlanningCycle<'a, 'm> {
         held / self.input.policy.queues[queue].weight
     }
 
-    fn decide(&mut self, QueueEntry { index, queue, demand, is_promised }: QueueEntry) -> Decision {
+    fn decide(
+        &mut self,
+        QueueEntry { index, queue, demand, is_promised }: QueueEntry,
+        may_preempt: bool,
+    ) -> Decision {
         let milli = self.capacity.demands[demand].shape.milli();
         let limit = self.input.policy.queues[queue].limit().unwrap_or(i64::MAX);
         if milli > limit {
@@ -174,7 +214,7 @@ impl<'a, 'm> PlanningCycle<'a, 'm> {
             return Decision::Admit(placement);
         }
         let may_search = is_promised || self.searches_left > 0;
-        let kept = if may_search && self.preempt(index, demand) {
+        let kept = if may_search && may_preempt && self.preempt(index, demand) {
             Wait::Victims
         } else if may_search && self.reserve(&self.input.waiting[index], demand, within_quota) {
             if within_quota { Wait::Reserved } else { Wait::QuotaReserved }

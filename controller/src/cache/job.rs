@@ -19,7 +19,7 @@ use serde::Serialize;
 use serde_json::Result;
 
 use super::{Key, Raw, Store};
-use crate::{admission::Shape, kueue, lifecycle};
+use crate::{admission::Shape, kueue, lifecycle, workload::resource_quota::GangUsage};
 
 /// Twice what Linux lets one argument hold.
 pub(crate) const MOST_SPEC_BYTES: usize = 256 << 10;
@@ -147,6 +147,10 @@ pub(crate) struct JobInfo {
     /// A CPU job has none. It outlasts a refusal, since an admitted job still holds its room.
     pub(crate) shape: Option<Rc<Shape>>,
     pub(crate) refusal: Option<String>,
+    /// Absent in a namespace with no ResourceQuota.
+    pub(crate) quota_usage: Option<Box<GangUsage>>,
+    /// Why its namespace would refuse its pods.
+    pub(crate) forbidden: Option<String>,
     /// The version of a policy, and the job's queue in it.
     pub(crate) queue: Option<(u64, std::result::Result<usize, String>)>,
     /// An admission or a preemption that is being written. It lapses when the stored job changes.
@@ -200,6 +204,8 @@ impl JobInfo {
             checked: None,
             shape: None,
             refusal: None,
+            quota_usage: None,
+            forbidden: None,
             queue: None,
             assumed: None,
             abandoned: Vec::new(),
@@ -215,6 +221,8 @@ impl JobInfo {
         info.checked = earlier.checked.filter(|_| basis(&earlier.job) == basis(&info.job));
         info.shape = earlier.shape;
         info.refusal = earlier.refusal;
+        info.quota_usage = earlier.quota_usage;
+        info.forbidden = earlier.forbidden;
         // Each write names the version that it replaces, so of the abandoned only this one can have landed.
         let assumed = earlier.assumed.and_then(|status| status.admission);
         let stored = info.job.admission().filter(|stored| Some(*stored) != assumed.as_ref());

@@ -17,7 +17,7 @@ use std::rc::Rc;
 pub(crate) use child::{COMPILED_ANNOTATION, Child, digest};
 pub(crate) use index::Index;
 pub(crate) use job::{Cached, CachedJob, FinishedJob, JobIndex, JobInfo, MOST_SPEC_BYTES};
-use k8s_openapi::api::core::v1::{ConfigMap, Node, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, LimitRange, Node, Secret};
 pub(crate) use kind::Kind;
 use kind::{Requirement, Source, watch};
 use lattice_common::api::{
@@ -39,6 +39,7 @@ use crate::{
     },
     kueue::Flavor,
     storage::{Claim, PersistentVolume},
+    workload::resource_quota::Quota,
 };
 
 /// Declares the [`Cache`], so that watching another kind is one more line below.
@@ -100,6 +101,8 @@ cache! {
         pods: PodInfo = watch("v1", "Pod", "pods"), transform::pod,
             merging(PodInfo::merge), keeping_tombstones(|pod| pod.attempt.is_some()), tracking_changes();
         claims: Claim = watch("v1", "PersistentVolumeClaim", "persistentvolumeclaims"), transform::claim;
+        quotas: Quota = watch("v1", "ResourceQuota", "resourcequotas"), transform::quota;
+        limit_ranges: LimitRange = watch("v1", "LimitRange", "limitranges"), transform::of_tenant;
         volumes: PersistentVolume = watch("v1", "PersistentVolume", "persistentvolumes"), transform::volume;
         storages: ProjectStorage = watch(API_VERSION, "ProjectStorage", "projectstorages")
             .in_small_pages(), transform::of_tenant;

@@ -125,6 +125,17 @@ impl<T> Store<T> {
         self.entries.borrow().values().map(|(_, value)| value.clone()).collect()
     }
 
+    pub(crate) fn in_namespace(&self, namespace: &str) -> Vec<Rc<T>> {
+        let entries = self.entries.borrow();
+        if entries.is_empty() {
+            return Vec::new();
+        }
+        let from = entries.range(Key::from(key(namespace, ""))..);
+        from.take_while(|(key, _)| split_key(key).0 == namespace)
+            .map(|(_, (_, value))| value.clone())
+            .collect()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.entries.borrow().is_empty()
     }

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use k8s_openapi::api::core::v1::{Event, Node};
+use k8s_openapi::api::core::v1::{Event, Node, ResourceQuota};
 use kube::Resource;
 use lattice_common::{api::NodeReport, snapshot::SectionPool, text::shortened};
 use serde::de::DeserializeOwned;
@@ -17,6 +17,7 @@ use crate::{
     },
     kueue::Flavor,
     storage::{Claim, PersistentVolume},
+    workload::resource_quota::Quota,
 };
 
 #[allow(clippy::unnecessary_wraps, reason = "it is a transform")]
@@ -71,6 +72,10 @@ pub(super) fn pod(raw: &Raw<'_>) -> Result<Option<PodInfo>> {
 
 pub(super) fn claim(raw: &Raw<'_>) -> Result<Option<Claim>> {
     Ok(Some(Claim::new(raw.decode()?)))
+}
+
+pub(super) fn quota(raw: &Raw<'_>) -> Result<Option<Quota>> {
+    Ok(Some(raw.decode::<ResourceQuota>()?.into()))
 }
 
 pub(super) fn volume(raw: &Raw<'_>) -> Result<Option<PersistentVolume>> {

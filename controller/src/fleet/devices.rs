@@ -33,6 +33,18 @@ pub fn amount(resource: &str, text: &str) -> i64 {
     if resource == "cpu" { quantity::milli(text) } else { quantity::whole(text) }.unwrap_or(0)
 }
 
+/// The reverse of [`amount`].
+pub(crate) fn shown(resource: &str, amount: i64) -> String {
+    match [(30, "Gi"), (20, "Mi")]
+        .into_iter()
+        .find(|(bits, _)| amount > 0 && amount % (1 << bits) == 0)
+    {
+        _ if resource == "cpu" => quantity::decimal(amount),
+        Some((bits, unit)) => format!("{}{unit}", amount >> bits),
+        None => amount.to_string(),
+    }
+}
+
 pub fn allocatable(node: &Node) -> Amounts {
     let listed = node.status.iter().flat_map(|status| status.allocatable.iter().flatten());
     listed.map(|(name, quantity)| (name.clone(), amount(name, &quantity.0))).collect()
@@ -44,7 +56,7 @@ pub fn advertises_gpus(node: &Node) -> bool {
         || node.labels().contains_key(PRODUCT_LABEL)
 }
 
-fn is_gpu_resource(name: &str) -> bool {
+pub(super) fn is_gpu_resource(name: &str) -> bool {
     name == WHOLE
         || name == SHARED
         || name == VGPU_NUMBER

@@ -149,6 +149,14 @@ impl From<&Pod> for PodFacts {
     }
 }
 
+pub(crate) fn limits(spec: &PodSpec) -> Amounts {
+    let mut spec = spec.clone();
+    for container in spec.containers.iter_mut().chain(spec.init_containers.iter_mut().flatten()) {
+        container.resources.get_or_insert_default().requests = None;
+    }
+    requests(&spec)
+}
+
 /// As the scheduler adds them up: init containers run one at a time, beside the sidecars before them.
 pub(crate) fn requests(spec: &PodSpec) -> Amounts {
     let add = |total: &mut Amounts, container: &Container| {

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use lattice_common::api::LatticeJob;
 use serde_json::json;
 

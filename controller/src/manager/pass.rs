@@ -21,6 +21,7 @@ use crate::{
         kueue,
         model::ModelReconciler,
         node::NodeReconciler,
+        quotas_left,
         recipe::RecipeReconciler,
         scheduler::SchedulerReconciler,
         service::ServiceReconciler,
@@ -114,14 +115,16 @@ impl WorkloadReconcilers {
         let policy = self.scheduler.policy(context);
         self.jobs.prepare(context, compiler, &policy, jobs);
         self.jobs.reconcile(context, fleet, compiler, &self.breaches, &policy, jobs);
-        let candidates = job::candidates(context, compiler, jobs);
-        let assumed = match context.options.admission {
+        let stored_quotas = context.cache.quotas.all();
+        let quotas = &mut quotas_left(context, &stored_quotas, jobs);
+        let (candidates, mut assumed) = job::candidates(context, compiler, jobs, quotas);
+        assumed.extend(match context.options.admission {
             AdmissionMode::Native => {
-                self.scheduler.reconcile(context, fleet, compiler, jobs, &candidates)
+                self.scheduler.reconcile(context, fleet, compiler, jobs, &candidates, quotas)
             }
-            AdmissionMode::Kueue => kueue::reconcile(context, compiler, jobs, &candidates),
+            AdmissionMode::Kueue => kueue::reconcile(context, compiler, jobs, &candidates, quotas),
             AdmissionMode::Off => Vec::new(),
-        };
+        });
         for (key, status) in assumed {
             if let Some(info) = jobs.unfinished.get_mut(&key) {
                 info.assumed = Some(Box::new(status));

@@ -1,13 +1,18 @@
 //! What the reconcilers of jobs are handed.
 
-use std::rc::Rc;
+use std::{collections::BTreeMap, rc::Rc};
 
-use super::Context;
+use super::{
+    Context,
+    compiler::Compiler,
+    job_status::{self, Assumption},
+};
 use crate::{
     admission::{Policy, Shape},
     cache::{Child, JobIndex, JobInfo, Store},
     fleet::Fleet,
     scheduler::{AdmittedJob, Snapshot},
+    workload::resource_quota::{Quota, Quotas},
 };
 
 /// A job that only admission keeps from starting.
@@ -28,6 +33,47 @@ pub(super) fn job_store<'a>(context: &Context<'a>, uses_volcano: bool) -> &'a St
     if uses_volcano { &context.cache.volcano_jobs } else { &context.cache.batch_jobs }
 }
 
+/// What the quotas have left, with every admitted job counted.
+pub(crate) fn quotas_left<'a>(
+    context: &Context<'_>,
+    quotas: &'a [Rc<Quota>],
+    jobs: &JobIndex,
+) -> Quotas<'a> {
+    let mut left = Quotas::new(quotas.iter().map(|quota| &**quota));
+    for info in jobs.iter() {
+        let admission = info.assumed_status().and_then(|status| status.admission.as_ref());
+        let Some((usage, admission)) = info.quota_usage.as_ref().zip(admission) else { continue };
+        let pods = context.index.pods.of_job(info.namespace(), info.name()).iter();
+        let own = pods.filter(|pod| admission.child.is_none() || pod.attempt == admission.child);
+        let count = |pods: usize| u32::try_from(pods).unwrap_or(u32::MAX);
+        let ended = own.clone().filter(|pod| pod.has_ended()).count();
+        left.charge(info.namespace(), usage, count(own.count()), count(ended));
+    }
+    left
+}
+
+/// Why the job's namespace has no room for it.
+pub(super) fn shortage(quotas: &Quotas<'_>, info: &JobInfo) -> Option<String> {
+    Some(quotas.shortage(info.namespace(), info.quota_usage.as_ref()?)?.message)
+}
+
+/// For a job that our queues have no say in. `None` if its namespace has no room, or nothing can be written now.
+pub(super) fn start(
+    context: &Context<'_>,
+    compiler: &Compiler,
+    quotas: &mut Quotas<'_>,
+    info: &JobInfo,
+) -> Option<Assumption> {
+    if let Some(why) = shortage(quotas, info) {
+        job_status::over_quota(context, info, &why);
+        return None;
+    }
+    if let Some(usage) = &info.quota_usage {
+        quotas.charge(info.namespace(), usage, 0, 0);
+    }
+    job_status::admit(context, compiler, info, None, BTreeMap::new())
+}
+
 /// Also returns the admitted jobs, in the snapshot's order.
 pub(super) fn snapshot<'a>(
     context: &Context<'a>,
@@ -35,12 +81,12 @@ pub(super) fn snapshot<'a>(
     jobs: &'a JobIndex,
 ) -> (Snapshot<'a>, Vec<&'a JobInfo>) {
     let (mut admitted, mut infos) = (Vec::new(), Vec::new());
-    for info in jobs.iter() {
+    // A job that is being deleted counts for its pods alone.
+    for info in jobs.iter().filter(|info| !info.is_deleting()) {
         let Some(status) = info.assumed_status() else { continue };
         let Some(admission) = &status.admission else { continue };
-        let has_failed = || {
-            context.writes.error(&super::job_status::target(info), super::context::STATUS).is_some()
-        };
+        let has_failed =
+            || context.writes.error(&job_status::target(info), super::context::STATUS).is_some();
         let is_writable = info.job.spec.preemptible && info.assumed.is_none() && !has_failed();
         admitted.push(AdmittedJob {
             job: &info.job,

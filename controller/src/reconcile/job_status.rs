@@ -18,6 +18,7 @@ use crate::{
 };
 
 pub(super) const KIND: &str = "LatticeJob";
+pub(super) const OVER_QUOTA: &str = "ResourceQuota";
 /// The purpose of a dry run of an admission.
 pub(super) const PROBE: &str = "probe";
 
@@ -87,6 +88,19 @@ pub(super) fn write(
         )
     };
     info.assumed.is_none() && context.writes.submit(target(info).write(STATUS, priority), change)
+}
+
+/// What is taken of a quota changes too often to rewrite a long queue for.
+pub(super) fn over_quota(context: &Context<'_>, info: &JobInfo, why: &str) {
+    let is_told = info.job.status.as_ref().is_some_and(|status| {
+        status.reason == OVER_QUOTA && status.observed_generation == info.job.metadata.generation
+    });
+    let is_refreshed = context.now.as_second() % 10 == 0;
+    if !is_told || is_refreshed {
+        update(context, info, Priority::Report, |status| {
+            lifecycle::queue(status, OVER_QUOTA, why, context.now);
+        });
+    }
 }
 
 /// `queue` and `nodes` are absent when others choose them.

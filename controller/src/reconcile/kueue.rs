@@ -1,12 +1,12 @@
 //! `--admission kueue`: carrying out the steps of Kueue's protocol.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use lattice_common::api::JobPhase;
 
 use super::{
     Context,
-    candidate::Candidate,
+    candidate::{self, Candidate},
     children,
     compiler::Compiler,
     job_status::{self, Assumption},
@@ -15,6 +15,7 @@ use crate::{
     cache::{Child, JobIndex, JobInfo, Key},
     kueue::{self, Step, Wish},
     lifecycle,
+    workload::resource_quota::Quotas,
     writer::{self, Change, Object, Priority, Target, Verb, Write},
 };
 
@@ -29,6 +30,7 @@ pub(crate) fn reconcile(
     compiler: &Compiler,
     jobs: &JobIndex,
     candidates: &[Candidate<'_>],
+    quotas: &mut Quotas<'_>,
 ) -> Vec<Assumption> {
     let cache = context.cache;
     if !cache.knows(&cache.workloads)
@@ -60,7 +62,7 @@ pub(crate) fn reconcile(
         );
         match (step, candidate, stored) {
             (Some(Step::Start), ..) => {
-                assumed.extend(job_status::admit(context, compiler, info, None, BTreeMap::new()));
+                assumed.extend(candidate::start(context, compiler, quotas, info));
             }
             (Some(Step::Wait(message)), ..) => wait(context, info, &message),
             (Some(Step::Stop(message)), ..) => {
@@ -80,9 +82,15 @@ fn wish(info: &JobInfo, is_candidate: bool) -> Wish {
     let ending = info.job.status.as_ref().and_then(|status| status.last_ending.as_ref());
     let is_charged_twice = ending.is_some_and(|ending| ending.reason == kueue::CHARGED_TWICE);
     let backs_off = lifecycle::Backoff::of(&info.job).is_some_and(|backoff| backoff.is_lasting);
+    let is_over_quota =
+        info.job.status.as_ref().is_some_and(|status| status.reason == job_status::OVER_QUOTA);
     if is_candidate {
         Wish::Start
-    } else if info.job.phase() == JobPhase::Pending || is_charged_twice || backs_off {
+    } else if info.job.phase() == JobPhase::Pending
+        || is_charged_twice
+        || backs_off
+        || is_over_quota
+    {
         Wish::Nothing
     } else {
         Wish::Pause

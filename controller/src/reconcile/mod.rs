@@ -20,4 +20,5 @@ pub(crate) mod scheduler;
 pub(crate) mod service;
 pub(crate) mod storage;
 
+pub(crate) use candidate::quotas_left;
 pub(crate) use context::Context;

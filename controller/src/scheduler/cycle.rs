@@ -7,13 +7,14 @@ use std::{
 
 use lattice_common::api::LatticeJob;
 
-use super::{Snapshot, usage::Holder};
+use super::{Snapshot, limits::JobLimits, usage::Holder};
 use crate::{
     admission::{
         self, Admitted, Decision, Input, Ledger, Plan, PlannerState, Policy, Queue, QueueState,
         Shape, Summary, Wait, Waiting,
     },
     lifecycle,
+    workload::resource_quota::{GangUsage, Quotas},
 };
 
 pub(crate) struct WaitingJob<'a> {
@@ -23,6 +24,8 @@ pub(crate) struct WaitingJob<'a> {
     pub(crate) shape: &'a Shape,
     /// Its place in the policy.
     pub(crate) queue: usize,
+    /// Absent in a namespace with no ResourceQuota.
+    pub(crate) quota_usage: Option<&'a GangUsage>,
 }
 
 /// Equal for jobs that have the same explanation, which takes a look at every node.
@@ -35,6 +38,9 @@ pub(crate) struct Cycle<'a> {
     jobs: &'a [WaitingJob<'a>],
     holders: Vec<Option<usize>>,
     plan: Plan,
+    over_quota: Vec<(usize, String)>,
+    /// By shape: why it can never fit.
+    hopeless: RefCell<HashMap<u64, Option<String>>>,
     explained: RefCell<HashMap<Cause, String>>,
     pub(crate) queues: Vec<QueueState>,
 }
@@ -57,6 +63,7 @@ impl<'a> Cycle<'a> {
         jobs: &'a [WaitingJob<'a>],
         holders: Vec<Holder<'a>>,
         nominations: &HashSet<&str>,
+        quotas: &mut Quotas<'_>,
         memory: &mut PlannerState,
     ) -> Self {
         let now = snapshot.now;
@@ -64,13 +71,13 @@ impl<'a> Cycle<'a> {
             nominations.iter().filter_map(|claim| claim.split('/').next()).collect();
         let planned = |found: &WaitingJob<'a>| {
             let created = found.job.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0);
-            let ending = found.job.status.as_ref().and_then(|status| status.last_ending.as_ref());
+            let (priority, since) = found.rank(policy, now);
             Waiting {
                 uid: found.uid(),
                 queue: found.queue,
-                priority: found.job.spec.priority,
+                priority,
                 arrival: (created.as_second(), found.arrival),
-                since: ending.map_or(created, |ending| ending.time.0),
+                since,
                 shape: found.shape,
                 has_claim: nominees.contains(found.uid())
                     && nominations.contains(found.nomination().as_str()),
@@ -79,12 +86,35 @@ impl<'a> Cycle<'a> {
         let waiting: Vec<_> = jobs.iter().map(planned).collect();
         let (holders, admitted): (Vec<_>, Vec<_>) = holders.into_iter().unzip();
         let ledger = if waiting.is_empty() { Ledger::default() } else { snapshot.ledger() };
-        let plan = admission::plan(
-            &Input { ledger: &ledger, policy, waiting: &waiting, admitted: &admitted, now },
-            memory,
-        );
-        let queues = queue_states(policy, &admitted, jobs, &plan);
-        Self { policy, ledger, jobs, holders, plan, explained: RefCell::default(), queues }
+        let input = Input { ledger: &ledger, policy, waiting: &waiting, admitted: &admitted, now };
+        let mut limits =
+            JobLimits { jobs, waiting: &waiting, policy, quotas, now, over_quota: Vec::new() };
+        let plan = admission::plan_within(&input, memory, &mut limits);
+        let over_quota = limits.over_quota;
+        let mut queues = queue_states(policy, &admitted, jobs, &plan);
+        for job in over_quota.iter().map(|(job, _)| &jobs[*job]) {
+            queues[job.queue].waiting += 1;
+            queues[job.queue].wanted += job.shape.milli();
+        }
+        let (explained, hopeless) = Default::default();
+        Self { policy, ledger, jobs, holders, plan, over_quota, hopeless, explained, queues }
+    }
+
+    /// Each job that a ResourceQuota keeps out, with why.
+    pub(crate) fn over_quota(&self) -> impl Iterator<Item = (usize, String)> {
+        self.over_quota.iter().map(|(job, why)| {
+            let shape = self.jobs[*job].shape;
+            let mut hopeless = self.hopeless.borrow_mut();
+            let never = hopeless
+                .entry(shape.key)
+                .or_insert_with(|| admission::never_fits(shape, &self.ledger));
+            (
+                *job,
+                never
+                    .as_ref()
+                    .map_or_else(|| why.clone(), |never| format!("{never}; it also {why}")),
+            )
+        })
     }
 
     pub(crate) fn queue_name(&self, job: usize) -> &'a str {

@@ -1,9 +1,10 @@
 //! Native admission, from stored objects to decisions about jobs.
 //!
 //! The `snapshot` builds the ledger, and `usage` says what each queue holds. A `cycle` runs the
-//! planner on those, and reads its plan as admissions, preemptions and reasons to wait.
+//! planner on those, within each job's `limits`, and reads its plan as admissions, preemptions and reasons to wait.
 
 mod cycle;
+mod limits;
 mod snapshot;
 mod usage;
 
@@ -13,7 +14,10 @@ pub(crate) use cycle::{Cycle, WaitingJob};
 use lattice_common::api::names;
 pub(crate) use snapshot::{AdmittedJob, Snapshot};
 
-use crate::admission::{PlannerState, Policy};
+use crate::{
+    admission::{PlannerState, Policy},
+    workload::resource_quota::Quotas,
+};
 
 /// Their summary must fit in one ConfigMap.
 const MOST_QUEUES: usize = 3_000;
@@ -33,9 +37,10 @@ impl Scheduler {
         policy: &'a Policy,
         waiting: &'a [WaitingJob<'a>],
         nominations: &HashSet<&str>,
+        quotas: &mut Quotas<'_>,
     ) -> Cycle<'a> {
         let holders = self.usage.holders(snapshot, policy);
-        Cycle::run(snapshot, policy, waiting, holders, nominations, &mut self.planner)
+        Cycle::run(snapshot, policy, waiting, holders, nominations, quotas, &mut self.planner)
     }
 }
 

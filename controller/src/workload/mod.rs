@@ -3,6 +3,8 @@
 //! Each kind has one adapter, which gives its [`Gang`] and its [`QueueRequest`].
 
 pub(crate) mod lattice_job;
+pub(crate) mod limit_range;
+pub(crate) mod resource_quota;
 
 use std::collections::BTreeMap;
 

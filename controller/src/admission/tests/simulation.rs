@@ -17,6 +17,7 @@ use crate::{
     lifecycle::{self, AdmissionTerms},
     scheduler::{AdmittedJob, Scheduler, Snapshot, WaitingJob},
     testing::{at, from_json, heartbeat},
+    workload::resource_quota::Quotas,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -197,6 +198,7 @@ impl Simulation {
                     arrival: index as u64,
                     shape,
                     queue: job.queue,
+                    quota_usage: None,
                 });
             }
         }
@@ -208,7 +210,13 @@ impl Simulation {
             admitted,
             now,
         };
-        let cycle = scheduler.cycle(&snapshot, &self.policy, &waiting, &self.nominations());
+        let cycle = scheduler.cycle(
+            &snapshot,
+            &self.policy,
+            &waiting,
+            &self.nominations(),
+            &mut Quotas::new(std::iter::empty()),
+        );
         let index = |job: usize| usize::try_from(waiting[job].arrival).unwrap();
         let admissions: Vec<_> =
             cycle.admissions().map(|(job, nodes)| (index(job), nodes)).collect();

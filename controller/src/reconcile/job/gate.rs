@@ -1,14 +1,19 @@
 //! Which waiting jobs are offered for admission. The others are held, and told why.
 
-use std::collections::BTreeMap;
-
 use super::launch;
 use crate::{
     cache::{JobIndex, JobInfo},
     config::AdmissionMode,
     kueue,
     lifecycle::{self, Backoff},
-    reconcile::{Context, candidate::Candidate, children, compiler::Compiler, job_status},
+    reconcile::{
+        Context,
+        candidate::{self, Candidate},
+        children,
+        compiler::Compiler,
+        job_status::{self, Assumption},
+    },
+    workload::resource_quota::Quotas,
     writer::{Change, Priority},
 };
 
@@ -17,10 +22,11 @@ pub(crate) fn candidates<'a>(
     context: &Context<'_>,
     compiler: &Compiler,
     jobs: &'a JobIndex,
-) -> Vec<Candidate<'a>> {
+    quotas: &mut Quotas<'_>,
+) -> (Vec<Candidate<'a>>, Vec<Assumption>) {
     let cache = context.cache;
     let knows_volcano = cache.knows(&cache.volcano_jobs);
-    let mut candidates = Vec::new();
+    let (mut candidates, mut started) = (Vec::new(), Vec::new());
     for info in jobs.iter().filter(|info| info.is_waiting()) {
         if let Some((reason, why)) = obstacle(context, compiler, info) {
             job_status::update(context, info, Priority::Report, |status| {
@@ -32,12 +38,21 @@ pub(crate) fn candidates<'a>(
         if is_pausing || (!knows_volcano && uses_volcano(compiler, info)) {
             continue;
         }
-        match info.shape.as_deref().filter(|_| context.options.admission != AdmissionMode::Off) {
-            Some(shape) => candidates.push(Candidate { info, shape }),
-            None => drop(job_status::admit(context, compiler, info, None, BTreeMap::new())),
+        let mode = context.options.admission;
+        let Some(shape) = info.shape.as_deref().filter(|_| mode != AdmissionMode::Off) else {
+            started.extend(
+                candidate::start(context, compiler, quotas, info)
+                    .filter(|_| info.quota_usage.is_some()),
+            );
+            continue;
+        };
+        // Kueue would keep quota, and preempt, for a job that cannot start.
+        match (mode == AdmissionMode::Kueue).then(|| candidate::shortage(quotas, info)).flatten() {
+            Some(why) => job_status::over_quota(context, info, &why),
+            None => candidates.push(Candidate { info, shape }),
         }
     }
-    candidates
+    (candidates, started)
 }
 
 fn uses_volcano(compiler: &Compiler, info: &JobInfo) -> bool {
@@ -80,6 +95,9 @@ fn obstacle(
     }
     if let Some(why) = &info.refusal {
         return Some(("Refused", why.clone()));
+    }
+    if let Some(why) = &info.forbidden {
+        return Some(("LimitRange", why.clone()));
     }
     if uses_volcano(compiler, info) {
         if let Some(pod) = context.index.pods.of_job(info.namespace(), info.name()).first() {

@@ -5,7 +5,7 @@ use std::{collections::HashMap, rc::Rc, time::Duration};
 use crate::{
     admission::{Shape, VolumeAffinity},
     cache::{Cache, JobInfo, Watched, digest},
-    compile::{Platform, Workload, WorkloadKind, job, placement::only_node},
+    compile::{Platform, Workload, WorkloadKind, gpu::GpuRequest, job, placement::only_node},
     reconcile::{
         Context,
         candidate::QueuePolicy,
@@ -13,6 +13,7 @@ use crate::{
         context::STATUS,
         job_status,
     },
+    workload::{lattice_job, limit_range, resource_quota::GangUsage},
 };
 
 /// How long the watch has to show a write that got no answer.
@@ -66,16 +67,30 @@ pub(super) fn check(
     if job.spec.storage.is_some() || info.is_linked || basis != compiler.platform_version {
         basis = digest(&(basis, cache.claims.version(), cache.volumes.version()));
     }
+    let has_quota = !cache.quotas.in_namespace(info.namespace()).is_empty();
+    let ranges = cache.limit_ranges.in_namespace(info.namespace());
+    if has_quota || !ranges.is_empty() {
+        basis = digest(&(basis, has_quota, cache.limit_ranges.version()));
+    }
     if info.checked.replace(basis) == Some(basis) {
         return;
     }
-    match shape_of(cache, info, &compiler.platform.for_job(&info.job)) {
-        Ok(shape) => {
-            info.shape = shape.map(|shape| shapes.share(shape));
-            info.refusal = None;
+    let platform = compiler.platform.for_job(&info.job);
+    let (gpu, volumes) = match resolve(cache, info, &platform) {
+        Ok(resolved) => resolved,
+        Err(why) => {
+            info.refusal = Some(lattice_common::text::shortened(&why, 1500));
+            return;
         }
-        Err(why) => info.refusal = Some(lattice_common::text::shortened(&why, 1500)),
-    }
+    };
+    let has_gpus = gpu.is_some();
+    let mut gang = lattice_job::gang(&info.job, gpu, &platform);
+    let mut pods = gang.pod_sets.iter_mut().filter_map(|set| set.template.spec.as_mut());
+    info.forbidden =
+        pods.find_map(|pod| limit_range::apply(ranges.iter().map(|range| &**range), pod).err());
+    info.quota_usage = has_quota.then(|| Box::new(GangUsage::of(&gang)));
+    info.shape = has_gpus.then(|| shapes.share(Shape::of_gang(gang, volumes)));
+    info.refusal = None;
 }
 
 pub(super) fn find_queue(policy: &QueuePolicy, info: &mut JobInfo) {
@@ -85,7 +100,12 @@ pub(super) fn find_queue(policy: &QueuePolicy, info: &mut JobInfo) {
     }
 }
 
-fn shape_of(cache: &Cache, info: &JobInfo, platform: &Platform) -> Result<Option<Shape>, String> {
+/// Its GPUs and where its volumes let it run, or why it is refused.
+fn resolve(
+    cache: &Cache,
+    info: &JobInfo,
+    platform: &Platform,
+) -> Result<(Option<GpuRequest>, Vec<VolumeAffinity>), String> {
     let found = &**info.job;
     if let Some(bytes) = info.job.oversize {
         return Err(too_large(bytes));
@@ -112,5 +132,5 @@ fn shape_of(cache: &Cache, info: &JobInfo, platform: &Platform) -> Result<Option
             }
         }
     }
-    Ok(gpu.map(|gpu| Shape::of(found, gpu, volumes, platform)))
+    Ok((gpu, volumes))
 }

@@ -19,6 +19,7 @@ use crate::{
     fleet::Fleet,
     lifecycle,
     scheduler::{Cycle, Scheduler, WaitingJob, load_policy},
+    workload::resource_quota::Quotas,
     writer::Priority,
 };
 
@@ -51,6 +52,7 @@ impl SchedulerReconciler {
         compiler: &Compiler,
         jobs: &JobIndex,
         candidates: &[Candidate<'_>],
+        quotas: &mut Quotas<'_>,
     ) -> Vec<Assumption> {
         let parsed = self.policy(context).parsed;
         context
@@ -75,6 +77,7 @@ impl SchedulerReconciler {
                         arrival: info.job.arrival,
                         shape,
                         queue: *queue,
+                        quota_usage: info.quota_usage.as_deref(),
                     });
                     infos.push(info);
                 }
@@ -83,7 +86,7 @@ impl SchedulerReconciler {
             }
         }
         let (snapshot, admitted) = snapshot(context, fleet, jobs);
-        let cycle = self.scheduler.cycle(&snapshot, &policy, &waiting, &jobs.nominations());
+        let cycle = self.scheduler.cycle(&snapshot, &policy, &waiting, &jobs.nominations(), quotas);
 
         let mut assumed = Vec::new();
         for (job, nodes) in cycle.admissions() {
@@ -94,6 +97,9 @@ impl SchedulerReconciler {
                 Some(cycle.queue_name(job)),
                 nodes,
             ));
+        }
+        for (job, why) in cycle.over_quota() {
+            job_status::over_quota(context, infos[job], &why);
         }
         let is_admitting = !assumed.is_empty();
         assumed.extend(preempt(context, &cycle, &waiting, &infos, &admitted));
