@@ -26,7 +26,9 @@ pub const MANAGED_BY_LABEL: (&str, &str) = ("app.kubernetes.io/managed-by", "lat
 /// On a job's child Job and pods: which attempt they are.
 pub const ATTEMPT_ANNOTATION: &str = "lattice.dev/attempt";
 
-/// On a LatticeJob: its queue, ahead of `spec.queueName`.
+/// On an admitted job's pods: what each counts for in its queue, in thousandths of a GPU.
+pub const MILLI_GPU_ANNOTATION: &str = "lattice.dev/milli-gpu";
+/// On a LatticeJob: its queue, ahead of `spec.queueName`. On its pods: the queue that they count in.
 pub const QUEUE_ANNOTATION: &str = "lattice.dev/queue";
 /// On a LatticeJob: an RFC 3339 time before which it is not to be preempted.
 pub const CHECKPOINT_ANNOTATION: &str = "lattice.dev/checkpoint-until";

@@ -144,6 +144,12 @@ pub fn attempt(
     let mut template = pod_template(job, &workload, platform, gpu, placement);
     let annotations = template.metadata.get_or_insert_default().annotations.get_or_insert_default();
     annotations.insert(names::ATTEMPT_ANNOTATION.to_owned(), number.to_string());
+    // The pods may outlast their job, and count in its queue until they have stopped.
+    let queue = job.status.as_ref().and_then(|status| status.queue.clone());
+    if let (Placement::Planned(_), Some(queue), Some(gpu)) = (placement, queue, gpu) {
+        annotations.insert(names::QUEUE_ANNOTATION.to_owned(), queue);
+        annotations.insert(names::MILLI_GPU_ANNOTATION.to_owned(), gpu.milli.to_string());
+    }
     let completions = spec.completions.filter(|completions| *completions < spec.workers);
     let mut runner = if platform.uses_volcano() {
         workload.child("batch.volcano.sh/v1alpha1", "Job", name, json!({

@@ -5,10 +5,10 @@ use std::ops::Deref;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use lattice_common::api::names;
+use lattice_common::{api::names, text::shortened};
 
 use super::{
-    Obstacle, pod_status,
+    Obstacle, devices, pod_status,
     pods::{PodFacts, PodPhase},
 };
 
@@ -26,6 +26,11 @@ pub(crate) struct PodInfo {
     /// It was made from the first version of our template, perhaps before an upgrade.
     pub(crate) is_of_first_template: bool,
     pub(crate) obstacle: Option<Obstacle>,
+    /// For a worker: the queue that it says it counts in.
+    pub(crate) queue: Option<String>,
+    /// For a worker: thousandths of a GPU.
+    pub(crate) milli_gpu: i64,
+    pub(crate) main_container: Option<String>,
     pub(crate) created: Timestamp,
     pub(crate) bound: Option<Timestamp>,
     /// By its node's clock.
@@ -74,7 +79,16 @@ impl From<&Pod> for PodInfo {
         facts.interrupted |= has_succeeded && facts.deleting.is_some() && !succeeded_first;
         let created =
             pod.metadata.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0);
+        let of_worker = |key| {
+            pod.annotations()
+                .get(key)
+                .filter(|_| facts.attempt.is_some())
+                .map(|text| shortened(text, 253))
+        };
         Self {
+            queue: of_worker(names::QUEUE_ANNOTATION),
+            main_container: of_worker("kubectl.kubernetes.io/default-container"),
+            milli_gpu: milli_gpu(pod, &facts),
             obstacle: status.and_then(pod_status::obstacle),
             bound: facts
                 .node
@@ -89,6 +103,22 @@ impl From<&Pod> for PodInfo {
             awaits_kueue,
             facts,
         }
+    }
+}
+
+/// Its annotation is its tenant's to edit, so it counts for no more than the pod can hold.
+fn milli_gpu(pod: &Pod, facts: &PodFacts) -> i64 {
+    const MOST_ON_A_NODE: i64 = 128;
+    let of_gpus = facts.requests.iter().filter(|(name, _)| devices::is_gpu_resource(name));
+    let requested = of_gpus.map(|(_, count)| (*count).min(MOST_ON_A_NODE)).sum::<i64>();
+    let has_claim = pod.spec.as_ref().is_some_and(|spec| spec.resource_claims.is_some());
+    match pod
+        .annotations()
+        .get(names::MILLI_GPU_ANNOTATION)
+        .and_then(|text| text.parse::<i64>().ok())
+    {
+        Some(milli) => milli.clamp(0, 1000 * if has_claim { MOST_ON_A_NODE } else { requested }),
+        None => 1000 * requested,
     }
 }
 

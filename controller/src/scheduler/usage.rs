@@ -1,17 +1,19 @@
 //! Who holds each queue's quota, and which of them may be preempted.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Timestamp;
 
 use super::{AdmittedJob, Snapshot};
-use crate::admission::{Admitted, Policy};
+use crate::{
+    admission::{Admitted, Policy},
+    workload::QueueRequest,
+};
 
 #[derive(Default)]
 pub(super) struct Usage {
-    /// By attempt: its queue's name, and thousandths of a GPU. It is kept until the attempt's last pod
-    /// has stopped. By then its job may be finished or deleted, and no longer says so itself.
-    charges: HashMap<String, (String, i64)>,
+    /// By a job's UID: its queue's name. Pods from before an upgrade do not name it themselves.
+    queues: HashMap<String, String>,
     /// By a job's UID: since when its checkpoint has been putting off its preemption.
     checkpointing: HashMap<String, Timestamp>,
 }
@@ -49,12 +51,9 @@ impl Usage {
                     && !is_checkpointing,
                 stopping: admitted.admission.ending.is_some(),
             };
-            if let Some(queue) = holder.queue.filter(|_| !self.charges.contains_key(holder.attempt))
+            if let Some(queue) = holder.queue.filter(|_| !self.queues.contains_key(admitted.uid()))
             {
-                self.charges.insert(
-                    holder.attempt.to_owned(),
-                    (policy.queues[queue].name.clone(), holder.milli),
-                );
+                self.queues.insert(admitted.uid().to_owned(), policy.queues[queue].name.clone());
             }
             holders.push((Some(index), holder));
         }
@@ -78,32 +77,45 @@ impl Usage {
         policy.defers_preemption(admitted.job, since, now)
     }
 
-    /// Adds the attempts that are no longer admitted but still have pods, and forgets the others.
+    /// Adds the pods that remain of jobs that have no admission: those deleted, and those finished.
     fn add_terminating<'a>(
         &mut self,
         snapshot: &'a Snapshot<'a>,
         policy: &Policy,
         holders: &mut Vec<Holder<'a>>,
     ) {
-        let current: HashSet<_> = holders.iter().map(|(_, holder)| holder.attempt).collect();
-        let bound = snapshot.pods.live().filter(|pod| pod.node.is_some());
-        let with_pods: HashSet<_> = bound.filter_map(|pod| pod.attempt.as_deref()).collect();
-        self.charges.retain(|attempt, (queue, milli)| {
-            if current.contains(attempt.as_str()) {
-                return true;
-            }
-            let Some(attempt) = with_pods.get(attempt.as_str()) else { return false };
-            let holder = Admitted {
-                attempt,
-                queue: policy.queue(queue),
-                priority: 0,
-                milli: *milli,
-                since: snapshot.now,
-                evictable: false,
-                stopping: true,
+        let mut jobs: HashSet<_> = snapshot.admitted.iter().map(AdmittedJob::uid).collect();
+        let mut remaining = BTreeMap::new();
+        for pod in snapshot.pods.live().filter(|pod| pod.milli_gpu > 0 && !pod.is_forced) {
+            let (Some(attempt), Some(job)) = (pod.attempt.as_deref(), pod.workload.as_deref())
+            else {
+                continue;
             };
-            holders.push((None, holder));
-            true
-        });
+            if jobs.contains(job) {
+                continue;
+            }
+            let (_, holder) = remaining.entry(attempt).or_insert_with(|| {
+                let queue = pod.queue.as_ref().or(self.queues.get(job)).map(String::as_str);
+                let request = QueueRequest { queue, namespace: &pod.namespace, priority: i32::MIN };
+                let queue = policy.queue_for(&request).ok();
+                (
+                    job,
+                    Admitted {
+                        attempt,
+                        queue,
+                        priority: 0,
+                        milli: 0,
+                        since: snapshot.now,
+                        evictable: false,
+                        stopping: true,
+                    },
+                )
+            });
+            holder.milli += pod.milli_gpu;
+            holder.stopping &= pod.deleting.is_some();
+        }
+        jobs.extend(remaining.values().map(|(job, _)| *job));
+        self.queues.retain(|job, _| jobs.contains(job.as_str()));
+        holders.extend(remaining.into_values().map(|(_, holder)| (None, holder)));
     }
 }
