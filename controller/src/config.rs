@@ -44,6 +44,9 @@ pub(crate) struct Options {
     /// How long after a leader's last word another replica takes over
     #[arg(long, default_value = "10s", value_name = "DURATION", value_parser = duration::parse)]
     pub(crate) leader_timeout: Duration,
+    /// How long work stays on GPUs with a fatal fault when much of the fleet fails at once
+    #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = duration::parse)]
+    pub(crate) mass_failure_hold: Duration,
     #[command(flatten)]
     pub(crate) connection: Connection,
     #[command(flatten)]

@@ -7,6 +7,7 @@
 mod attempt;
 mod child;
 mod false_start;
+mod fault_hold;
 pub(crate) mod mesh;
 mod node_state;
 mod observed;
@@ -19,6 +20,7 @@ pub use attempt::follow;
 pub(crate) use attempt::follow_in_detail;
 pub use child::ChildJob;
 pub(crate) use false_start::{Backoff, back_off};
+pub(crate) use fault_hold::FaultHold;
 use jiff::Timestamp;
 use lattice_common::{
     api::{Admission, Backends, Ending, JobPhase, LatticeJobStatus, set_condition, stored_time},

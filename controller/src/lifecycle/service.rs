@@ -1,14 +1,20 @@
 //! A service's status, from what is seen of its objects.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use lattice_common::{
-    api::{LatticeService, LatticeServiceStatus, ServicePhase, set_condition},
+    api::{Condition, LatticeService, LatticeServiceStatus, ServicePhase, set_condition},
+    duration::between,
     text::{listed, shortened},
 };
 use serde_json::Value;
 
 use super::BLOCKED;
 use crate::compile::{Platform, service};
+
+const REPLICA_EVICTED: &str = "ReplicaEvicted";
+const EVICTION_SHOWN: Duration = Duration::from_hours(1);
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct DeploymentState {
@@ -68,6 +74,9 @@ pub(crate) struct Observed<'a> {
     pub(crate) trouble: Option<&'a str>,
     /// What is wrong with a replica that runs, or lately ran.
     pub(crate) alarm: Option<&'a str>,
+    /// Why a replica stays on a faulted GPU.
+    pub(crate) held: Option<&'a str>,
+    pub(crate) eviction: Option<&'a (String, Timestamp)>,
     pub(crate) closed_dependencies: &'a [String],
 }
 
@@ -90,7 +99,21 @@ pub(crate) fn status(
         status.address = service::address(service);
         status.backends = Some(platform.backends.clone());
     }
-    status.message = shortened(&describe(&status, seen), 1500);
+    if let Some((why, at)) = seen.eviction {
+        status.conditions.retain(|found| found.type_ != REPLICA_EVICTED);
+        set_condition(&mut status.conditions, REPLICA_EVICTED, true, "NodeFault", why, *at);
+    }
+    let is_recent = |found: &&Condition| {
+        found.type_ == REPLICA_EVICTED
+            && between(found.last_transition_time.0, now) < EVICTION_SHOWN
+    };
+    let evicted = status.conditions.iter().find(is_recent).map(|found| found.message.as_str());
+    let state = describe(&status, seen);
+    let message = seen
+        .held
+        .or(evicted)
+        .map_or(state.clone(), |note| format!("{}; {note}", shortened(&state, 900)));
+    status.message = shortened(&message, 1500);
     let enough = status.replicas.min(service.spec.replicas.min).max(1);
     let (is_ready, reason) = match seen.applied {
         Err(_) => (false, BLOCKED),

@@ -11,7 +11,7 @@ use crate::{
     cache::{Cache, Index, JobIndex},
     config::{AdmissionMode, Options},
     fleet::Fleet,
-    lifecycle::mesh::Breaches,
+    lifecycle::{FaultHold, mesh::Breaches},
     metrics::Metrics,
     reconcile::{
         Context,
@@ -51,6 +51,7 @@ struct WorkloadReconcilers {
     storage: StorageReconciler,
     cluster: ClusterReconciler,
     breaches: Breaches,
+    hold: FaultHold,
     jobs: JobReconciler,
     scheduler: SchedulerReconciler,
     services: ServiceReconciler,
@@ -111,10 +112,15 @@ impl WorkloadReconcilers {
         let attachments = self.storage.reconcile(context, fleet, jobs);
         let compiler = self.cluster.reconcile(context, jobs, models, attachments);
         self.breaches.find(&context.index.pods, context.now);
+        self.hold.observe(fleet, context.options.mass_failure_hold, context.now);
 
         let policy = self.scheduler.policy(context);
         self.jobs.prepare(context, compiler, &policy, jobs);
-        self.jobs.reconcile(context, fleet, compiler, &self.breaches, &policy, jobs);
+        let (breaches, hold) = (&self.breaches, &self.hold);
+        self.jobs.reconcile(
+            &job::Surroundings { context, fleet, compiler, breaches, hold, policy: &policy },
+            jobs,
+        );
         let stored_quotas = context.cache.quotas.all();
         let quotas = &mut quotas_left(context, &stored_quotas, jobs);
         let (candidates, mut assumed) = job::candidates(context, compiler, jobs, quotas);
@@ -130,6 +136,6 @@ impl WorkloadReconcilers {
                 info.assumed = Some(Box::new(status));
             }
         }
-        self.services.reconcile(context, compiler, &self.breaches);
+        self.services.reconcile(context, fleet, compiler, breaches, hold);
     }
 }

@@ -105,8 +105,9 @@ impl NodeReconciler {
             std::mem::replace(&mut self.has_announced_mass_failure, !failed.is_empty());
         let Some(first) = failed.first().filter(|_| !was_announced) else { return };
         let message = format!(
-            "{} nodes fell silent or faulted at once. They take no new work, but no label is stripped and no job is requeued. Look for one cause.",
-            failed.len()
+            "{} nodes fell silent or faulted at once. They take no new work, but no label is stripped, and jobs on faulted GPUs are held for {}. Look for one cause.",
+            failed.len(),
+            lattice_common::duration::brief(context.options.mass_failure_hold)
         );
         tracing::error!("{message}");
         let write = Target::new("mass failure", "", "").write("announce", Priority::Work);

@@ -16,8 +16,9 @@ use super::{
 use crate::{
     cache::{Cached, Child},
     compile::{Workload, WorkloadKind, closed_dependencies, service},
+    fleet::{Fleet, pods::PodFacts},
     lifecycle::{
-        self,
+        self, FaultHold, NodeState,
         mesh::{self, Breaches},
         service::Observed,
     },
@@ -41,14 +42,20 @@ struct Tracked {
     refusal: Option<String>,
     /// What was last wrong with a running replica, and when.
     alarm: Option<(String, Timestamp)>,
+    /// Why a replica stays on a faulted GPU.
+    held: Option<String>,
+    /// The latest eviction of a replica, and when it was.
+    eviction: Option<(String, Timestamp)>,
 }
 
 impl ServiceReconciler {
     pub(crate) fn reconcile(
         &mut self,
         context: &Context<'_>,
+        fleet: &Fleet,
         compiler: &Compiler,
         breaches: &Breaches,
+        hold: &FaultHold,
     ) {
         let mut earlier = std::mem::take(&mut self.services);
         if context.cache.services.is_empty() {
@@ -60,6 +67,7 @@ impl ServiceReconciler {
                 Some(((pod.namespace.as_str(), pod.service.as_deref()?), pod.trouble.as_deref()?))
             })
             .collect();
+        let faulted = faulted_replicas(context, fleet, hold);
         for service in context.cache.services.all() {
             if service.metadata.deletion_timestamp.is_some() {
                 continue;
@@ -67,6 +75,10 @@ impl ServiceReconciler {
             let uid = service.uid().unwrap_or_default();
             let mut tracked = earlier.remove(&uid).unwrap_or_default();
             tracked.keep_encrypted(context, compiler, breaches, &service);
+            tracked.held = None;
+            for (pod, state) in faulted.get(uid.as_str()).into_iter().flatten() {
+                tracked.leave_faulted_gpu(context, hold, &service, pod, state);
+            }
             if let Some(applied) = tracked.apply(context, compiler, &service, &uid) {
                 let (namespace, name) =
                     (service.namespace().unwrap_or_default(), service.name_any());
@@ -84,7 +96,58 @@ impl ServiceReconciler {
     }
 }
 
+/// By their service's UID.
+fn faulted_replicas<'a>(
+    context: &Context<'a>,
+    fleet: &Fleet,
+    hold: &FaultHold,
+) -> HashMap<&'a str, Vec<(&'a PodFacts, NodeState)>> {
+    let mut faulted: HashMap<_, Vec<_>> = HashMap::new();
+    for pod in context.index.pods.live() {
+        let (Some(name), Some(node)) = (&pod.service, &pod.node) else { continue };
+        let state = lifecycle::node_state(fleet, node, Some(pod), false, context.now);
+        if !matches!(state, NodeState::Faulted { .. }) {
+            continue;
+        }
+        let service = context.cache.services.get(&pod.namespace, name);
+        let has_gpus = service.is_some_and(|service| service.spec.gpu.is_some());
+        if let Some(uid) = pod.workload.as_deref().filter(|_| has_gpus && pod.deleting.is_none()) {
+            faulted
+                .entry(uid)
+                .or_default()
+                .push((&pod.facts, hold.judge(state, node, &pod.uid, context.now)));
+        }
+    }
+    faulted
+}
+
 impl Tracked {
+    /// By a plain deletion, which no PodDisruptionBudget holds up.
+    fn leave_faulted_gpu(
+        &mut self,
+        context: &Context<'_>,
+        hold: &FaultHold,
+        service: &LatticeService,
+        pod: &PodFacts,
+        state: &NodeState,
+    ) {
+        let node = pod.node.as_deref().unwrap_or_default();
+        let NodeState::Faulted { why, confirmed: true } = state else {
+            self.held = hold.explain(state, node).or(self.held.take());
+            return;
+        };
+        let message =
+            format!("replica {} was evicted, as node {node} has a fatal fault: {why}", pod.name);
+        let object = Object::new(context.cache.pods.kind, &pod.namespace, &pod.name);
+        let is_taken = context.writes.submit(object.target().write("stop", Priority::Work), || {
+            let news = event(service, true, "NodeFault", &message);
+            Change::of([object.delete(&pod.uid)]).noting(&message).announcing(Some(news))
+        });
+        if is_taken {
+            self.eviction = Some((message, context.now));
+        }
+    }
+
     /// Whether its objects are as compiled, or why not. `None` while they are being written.
     fn apply(
         &mut self,
@@ -196,6 +259,8 @@ impl Tracked {
             autoscaler: child(cache.autoscalers.kind).and_then(Child::autoscaler),
             trouble,
             alarm: self.alarm.as_ref().map(|(why, _)| why.as_str()),
+            held: self.held.as_deref(),
+            eviction: self.eviction.as_ref(),
             closed_dependencies: &closed_dependencies(&workload, &platform, &compiler.peers),
         };
         let status = lifecycle::service::status(service, &platform, &seen, context.now);

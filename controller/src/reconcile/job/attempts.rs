@@ -17,7 +17,7 @@ use crate::{
     config::AdmissionMode,
     fleet::{Fleet, PodInfo, pods::PodFacts},
     kueue,
-    lifecycle::{self, Action, Details, Observed, mesh::Breaches},
+    lifecycle::{self, Action, Details, FaultHold, Observed, mesh::Breaches},
     reconcile::{
         Context,
         candidate::{QueuePolicy, job_store, snapshot},
@@ -35,12 +35,14 @@ pub(super) struct Attempts {
     launcher: Launcher,
 }
 
-pub(super) struct Surroundings<'a> {
-    pub(super) context: &'a Context<'a>,
-    pub(super) fleet: &'a Fleet,
-    pub(super) compiler: &'a Compiler,
-    pub(super) breaches: &'a Breaches,
-    pub(super) policy: &'a QueuePolicy,
+#[derive(Clone, Copy)]
+pub(crate) struct Surroundings<'a> {
+    pub(crate) context: &'a Context<'a>,
+    pub(crate) fleet: &'a Fleet,
+    pub(crate) compiler: &'a Compiler,
+    pub(crate) breaches: &'a Breaches,
+    pub(crate) hold: &'a FaultHold,
+    pub(crate) policy: &'a QueuePolicy,
 }
 
 struct Attempt<'a> {
@@ -90,7 +92,7 @@ impl Attempts {
         attempt: &Attempt<'_>,
         is_overdrawn: &dyn Fn(&str) -> bool,
     ) {
-        let Surroundings { context, fleet, compiler, breaches, policy } = *around;
+        let Surroundings { context, fleet, compiler, breaches, hold, policy } = *around;
         let (info, job) = (attempt.info, &**attempt.info.job);
         let pods = context.index.pods.of_attempt(info.namespace(), info.name(), attempt.uid);
         let gone_infos = attempt.uid.and_then(|uid| self.gone.get(uid)).into_iter().flatten();
@@ -104,6 +106,16 @@ impl Attempts {
         let defaults = LazyCell::new(Policy::default);
         let policy = policy.parsed.as_deref().unwrap_or_else(|_| &defaults);
         let warning = attempt.uid.and_then(|uid| context.index.warning(uid));
+        let ending = attempt.admission.ending.as_ref();
+        let node_state = |name: &str, pod: Option<&PodFacts>| {
+            let gpu_pod = pod.filter(|_| job.spec.gpu.is_some());
+            let state = lifecycle::node_state(fleet, name, gpu_pod, ending.is_some(), context.now);
+            if ending.is_some() { state } else { hold.judge(state, name, info.uid(), context.now) }
+        };
+        let held = pods.iter().filter(|pod| !pod.has_ended()).find_map(|pod| {
+            let node = pod.node.as_deref()?;
+            hold.explain(&node_state(node, Some(pod)), node)
+        });
         let details = Details {
             pods: &infos,
             refusal: warning
@@ -111,12 +123,7 @@ impl Attempts {
                 .map(|warning| warning.text.as_str()),
             start_timeout: Some(policy.start_timeout),
             is_kueues: context.options.admission == AdmissionMode::Kueue && job.spec.gpu.is_some(),
-            note: None,
-        };
-        let ending = attempt.admission.ending.as_ref();
-        let node_state = |name: &str, pod: Option<&PodFacts>| {
-            let gpu_pod = pod.filter(|_| job.spec.gpu.is_some());
-            lifecycle::node_state(fleet, name, gpu_pod, ending.is_some(), context.now)
+            note: held,
         };
         let seen = Observed {
             child: attempt.child.and_then(Child::job),

@@ -8,11 +8,12 @@ mod gate;
 mod launch;
 mod prepared;
 
+pub(crate) use attempts::Surroundings;
 pub(crate) use gate::candidates;
 use lattice_common::{api::JobPhase, metrics::sample};
 
 use super::{Context, candidate::QueuePolicy, compiler::Compiler};
-use crate::{cache::JobIndex, fleet::Fleet, lifecycle::mesh::Breaches};
+use crate::cache::JobIndex;
 
 #[derive(Default)]
 pub(crate) struct JobReconciler {
@@ -35,18 +36,10 @@ impl JobReconciler {
         }
     }
 
-    pub(crate) fn reconcile(
-        &mut self,
-        context: &Context<'_>,
-        fleet: &Fleet,
-        compiler: &Compiler,
-        breaches: &Breaches,
-        policy: &QueuePolicy,
-        jobs: &mut JobIndex,
-    ) {
+    pub(crate) fn reconcile(&mut self, around: &Surroundings<'_>, jobs: &mut JobIndex) {
         use JobPhase::{Failed, Pending, Preempted, Queued, Running, Succeeded};
-        self.attempts
-            .follow(&attempts::Surroundings { context, fleet, compiler, breaches, policy }, jobs);
+        let Surroundings { context, fleet, .. } = *around;
+        self.attempts.follow(around, jobs);
         jobs.finishing.retain(|key, job| finished::tidy(context, key, job));
         finished::abandon_stranded_workers(context, fleet);
         for phase in [Pending, Queued, Running, Preempted, Succeeded, Failed] {
