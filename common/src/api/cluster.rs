@@ -41,6 +41,15 @@ pub struct LatticeClusterSpec {
     pub network: NetworkSettings,
     pub monitoring: Monitoring,
     pub storage: StorageSettings,
+    pub drain: DrainSettings,
+}
+
+/// What `kubectl drain` and other evictions do to jobs.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct DrainSettings {
+    /// Gives each GPU job that is not preemptible a PodDisruptionBudget, so that a drain waits for its end.
+    pub wait_for_jobs: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -135,6 +135,7 @@ cache! {
         kubernetes_services = watch("v1", "Service", "services"), Child::of;
         accounts = watch("v1", "ServiceAccount", "serviceaccounts"), Child::of;
         network_policies = watch("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies"), Child::of;
+        budgets = watch("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"), Child::of;
         cilium_policies = watch("cilium.io/v2", "CiliumNetworkPolicy", "ciliumnetworkpolicies")
             .add_on(always), Child::of;
         authentications = watch(ISTIO, "PeerAuthentication", "peerauthentications").add_on(always), Child::of;

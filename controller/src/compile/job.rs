@@ -124,6 +124,16 @@ pub fn supporting(job: &LatticeJob, platform: &Platform, peers: &Peers) -> Vec<V
             "resources": {"requests": {"storage": volume.size}},
         })));
     }
+    if platform.spec.drain.wait_for_jobs && job.spec.gpu.is_some() && !job.spec.preemptible {
+        // A Job has no scale, so Kubernetes takes only a count that must stay.
+        let budget = json!({"minAvailable": job.spec.workers, "selector": {"matchLabels": workload.id.selector()}});
+        objects.push(workload.child(
+            "policy/v1",
+            "PodDisruptionBudget",
+            &format!("job-{}", workload.id.name),
+            budget,
+        ));
+    }
     if !platform.uses_volcano() {
         let headless = json!({"clusterIP": "None", "publishNotReadyAddresses": true, "selector": workload.id.selector()});
         objects.push(workload.child("v1", "Service", &workload.id.name, headless));

@@ -55,6 +55,10 @@ impl Desired {
         })
     }
 
+    pub(super) fn has(&self, kind: Kind) -> bool {
+        self.objects.iter().any(|(found, ..)| *found == kind)
+    }
+
     /// Deletes the owner's children that are not among these.
     pub(super) fn pruning(&self, context: &Context<'_>, owner: &str) -> Vec<Step> {
         let is_wanted = |kind: &Kind, child: &Child| {

@@ -43,6 +43,7 @@ rules:
     "kueue.x-k8s.io" "workloads"
     "monitoring.coreos.com" "podmonitors"
     "networking.k8s.io" "networkpolicies"
+    "policy" "poddisruptionbudgets"
     "resource.k8s.io" "resourceclaimtemplates"
     "security.istio.io" "authorizationpolicies, peerauthentications" }}
   {{- range $group, $resources := $children }}

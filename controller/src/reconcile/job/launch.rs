@@ -91,6 +91,12 @@ impl Launcher {
     pub(super) fn restore(&mut self, context: &Context<'_>, compiler: &Compiler, info: &JobInfo) {
         let basis = basis(compiler, info);
         let known = self.0.get(info.uid()).filter(|desired| desired.basis == basis);
+        let kind = context.cache.budgets.kind;
+        let budget = context.index.children.one(info.uid(), kind);
+        if let Some(budget) = budget.filter(|_| known.is_some_and(|desired| !desired.has(kind))) {
+            let write = children::of_job(&info.key).write("unprotect", Priority::Work);
+            context.writes.submit(write, || Change::of([children::delete(kind, budget)]));
+        }
         if known.is_some_and(|desired| desired.is_in_place(context, info.uid())) {
             return;
         }
