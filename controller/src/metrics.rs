@@ -14,6 +14,7 @@ pub(crate) struct Metrics {
     pub(crate) node_verdict: GaugeVec,
     pub(crate) silent_nodes: GaugeVec,
     pub(crate) in_mass_failure: GaugeVec,
+    pub(crate) suspect_nodes: GaugeVec,
     pub(crate) recipe_valid: GaugeVec,
     pub(crate) drift: DriftMetrics,
     pub(crate) drift_nodes: GaugeVec,
@@ -79,6 +80,11 @@ impl Metrics {
                 "lattice_fleet_mass_event_nodes",
                 "Nodes that failed together, and so keep their labels and jobs",
                 NO_LABELS,
+            )?,
+            suspect_nodes: gauge(
+                "lattice_node_suspect",
+                "1 while jobs fail on the node and run elsewhere",
+                &["node"],
             )?,
             recipe_valid: gauge(
                 "lattice_recipe_valid",
@@ -154,6 +160,7 @@ impl Metrics {
             &self.node_verdict,
             &self.silent_nodes,
             &self.in_mass_failure,
+            &self.suspect_nodes,
             &self.recipe_valid,
             &self.drift_nodes,
             &self.odd_nodes,

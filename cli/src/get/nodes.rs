@@ -23,6 +23,11 @@ struct Row<'a> {
     name: &'a str,
     verdict: Verdict,
     message: &'a str,
+    cordoned: bool,
+    ready: bool,
+    /// The evidence against it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    suspect: Option<&'a str>,
     healthy_gpus: Option<u32>,
     expected_gpus: Option<u32>,
     model: Option<&'a str>,
@@ -32,6 +37,28 @@ struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
+    /// With all else that keeps work off it.
+    fn state(&self) -> String {
+        let verdict = self.verdict.to_string();
+        let marks = [
+            (true, verdict.as_str()),
+            (self.cordoned, "cordoned"),
+            (!self.ready, "not-ready"),
+            (self.suspect.is_some(), "suspect"),
+        ];
+        marks
+            .into_iter()
+            .filter_map(|(holds, word)| holds.then_some(word))
+            .collect::<Vec<_>>()
+            .join(",")
+    }
+
+    fn reason(&self) -> String {
+        let parts =
+            [self.message, self.suspect.unwrap_or_default()].map(|part| shortened(part, 200));
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; ")
+    }
+
     /// A report that no longer holds is not shown.
     fn of((member, standing): &(NodeRef<'a>, &'a EffectiveVerdict)) -> Self {
         let report = member.current_report(standing);
@@ -40,6 +67,9 @@ impl<'a> Row<'a> {
             name: member.name(),
             verdict: standing.verdict,
             message: &standing.reason,
+            cordoned: member.node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true),
+            ready: member.not_ready_since().is_none(),
+            suspect: member.suspicion(),
             healthy_gpus: report.map(|report| report.healthy_gpus),
             expected_gpus: report.map(|report| report.expected_gpus),
             model: reading(section::GPU_SMI, "gpu.model"),
@@ -72,15 +102,7 @@ pub(super) async fn run(client: &Client, name: Option<&str>, format: Format) -> 
             .unwrap_or_default();
         let [model, driver, kernel] =
             [row.model, row.driver, row.kernel].map(Option::unwrap_or_default);
-        table.row([
-            row.name,
-            &row.verdict.to_string(),
-            &gpus,
-            model,
-            driver,
-            kernel,
-            &shortened(row.message, 200),
-        ]);
+        table.row([row.name, &row.state(), &gpus, model, driver, kernel, &row.reason()]);
     }
     let detail = rows.first().filter(|row| name.is_some() && !row.checks.is_empty());
     let detail = detail.map(|row| {

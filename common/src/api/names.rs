@@ -6,6 +6,8 @@ pub const DEFAULT_NAMESPACE: &str = "lattice-system";
 pub const COMPLIANT_LABEL: &str = "aicr.nvidia.com/recipe-compliant";
 /// The Node condition that the controller keeps.
 pub const COMPLIANT_CONDITION: &str = "LatticeCompliant";
+/// The Node condition that holds while jobs fail there and run elsewhere. Its message has the evidence.
+pub const SUSPECT_CONDITION: &str = "LatticeSuspect";
 
 /// On an agent's Lease: `"true"`.
 pub const AGENT_LEASE_LABEL: &str = "lattice.dev/agent";

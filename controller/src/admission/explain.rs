@@ -12,7 +12,10 @@ use super::{
     resources::{MILLI_GPU, Requests, Resources},
     shape::Mismatch,
 };
-use crate::{compile::gpu::Grant, fleet::devices};
+use crate::{
+    compile::gpu::Grant,
+    fleet::{devices, suspicion},
+};
 
 const NODES_NAMED: usize = 3;
 
@@ -79,6 +82,7 @@ struct Survey<'a> {
     free_milli: i64,
     most_free_milli: i64,
     unfit: Vec<String>,
+    suspect: Option<&'a str>,
     mismatched: BTreeMap<Mismatch<'a>, usize>,
     /// Nodes with the GPUs free, by the resource that they lack.
     short: BTreeMap<&'a str, usize>,
@@ -122,6 +126,7 @@ fn survey<'a>(shape: &'a Shape, need: &Requests, ledger: &'a Ledger<'_>) -> Surv
             survey.unfit.push(format!("{} {}", site.name, shortened(why, 260)));
             continue;
         }
+        survey.suspect = survey.suspect.or(site.is_suspect.then_some(site.name));
         survey.fit_now += fits(&site.free);
         let free = site.free.get(MILLI_GPU).max(0);
         (survey.free_milli, survey.most_free_milli) =
@@ -173,6 +178,7 @@ fn capacity(gang: &Shape, ledger: &Ledger<'_>) -> String {
         causes.push("that room is kept for jobs ahead of it".to_owned());
     }
     causes.extend((!survey.unfit.is_empty()).then(|| listed(&survey.unfit, NODES_NAMED)));
+    causes.extend(survey.suspect.map(suspicion::note));
     causes.extend(
         survey.short.iter().map(|(resource, nodes)| {
             format!("too little {resource} on {}", counted(*nodes, "node"))

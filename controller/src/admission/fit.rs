@@ -252,6 +252,13 @@ impl<'a> FreeCapacity<'a> {
         within_domain.or_else(|| self.anywhere(number))
     }
 
+    /// Zero for a site that is as good as any. Then come those that it avoids, the latest failure last, and then suspects.
+    fn reluctance(&self, number: usize, site: usize) -> usize {
+        let (avoided, node) = (&self.demands[number].shape.avoided, &self.ledger.sites[site]);
+        let own = avoided.iter().position(|name| name == node.name).map_or(0, |place| place + 1);
+        own + usize::from(node.is_suspect) * (avoided.len() + 1)
+    }
+
     /// Each site that takes a worker, with how many, fullest first: those that it `avoids`, or the others.
     fn candidates(&self, number: usize, avoids: bool) -> impl Iterator<Item = (usize, u32)> {
         let demand = &self.demands[number];
@@ -261,13 +268,7 @@ impl<'a> FreeCapacity<'a> {
         let fits = |site: usize| {
             demand.fits(&self.free[site], demand.shape.workers, &self.ledger.sites[site].total)
         };
-        let is_avoided = |site: usize| {
-            demand.shape.avoided.iter().any(|name| name == self.ledger.sites[site].name)
-        };
-        // Most jobs avoid nothing, and need no second look at every site.
-        let open =
-            open.take(if avoids && demand.shape.avoided.is_empty() { 0 } else { usize::MAX });
-        open.filter(move |(_, _, site)| is_avoided(*site) == avoids)
+        open.filter(move |(_, _, site)| (self.reluctance(number, *site) > 0) == avoids)
             .map(move |(_, _, site)| (*site, fits(*site)))
             .filter(|(_, workers)| *workers > 0)
     }
@@ -286,8 +287,13 @@ impl<'a> FreeCapacity<'a> {
             .filter(|candidate| load(candidate).is_some())
             .zip(measured)
             .for_each(|(place, candidate)| *place = candidate);
-        let last_resort = self.candidates(number, true);
-        fill(ranked.into_iter().chain(candidates).chain(last_resort), shape.workers)
+        // Most gangs are placed before this, and need no second look at every site.
+        let last_resort = std::iter::once_with(|| {
+            let mut sites: Vec<_> = self.candidates(number, true).collect();
+            sites.sort_by_key(|(site, _)| self.reluctance(number, *site));
+            sites
+        });
+        fill(ranked.into_iter().chain(candidates).chain(last_resort.flatten()), shape.workers)
     }
 
     fn within_one_domain(&self, number: usize) -> Option<Assignment> {

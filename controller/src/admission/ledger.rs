@@ -32,6 +32,7 @@ pub struct NodeInfo<'a> {
     pub unfit: Option<String>,
     /// Mean use of its GPUs, in percent, if that is recent.
     pub load: Option<u32>,
+    pub(super) is_suspect: bool,
     pub(super) taints: &'a [Taint],
     pub(super) models: &'a [lattice_common::api::ModelReport],
     pub(super) total: Resources,
@@ -201,6 +202,7 @@ impl<'a> Ledger<'a> {
         self.by_name.insert(member.name(), index);
         self.sites.push(NodeInfo {
             name: member.name(),
+            is_suspect: member.suspicion().is_some(),
             taints: node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default(),
             models: member.report.and_then(|report| report.models.as_deref()).unwrap_or_default(),
             free: total.clone(),

@@ -66,6 +66,9 @@ pub struct Policy {
     /// How long its pods may take to start, once they are bound.
     #[serde(deserialize_with = "duration")]
     pub start_timeout: Duration,
+    /// How long a node on which several jobs have failed is used last.
+    #[serde(deserialize_with = "duration")]
+    pub suspect_for: Duration,
     /// The longest that a checkpoint may put off a preemption.
     #[serde(deserialize_with = "duration")]
     pub max_checkpoint_delay: Duration,
@@ -87,6 +90,7 @@ impl Default for Policy {
             reserve_after: Duration::from_mins(30),
             bind_timeout: Duration::from_mins(5),
             start_timeout: Duration::from_mins(30),
+            suspect_for: Duration::from_hours(6),
             max_checkpoint_delay: Duration::from_mins(15),
             topology_label: None,
             by_name: HashMap::new(),

@@ -88,6 +88,8 @@ pub(crate) struct FinishedJob {
     pub(crate) has_timed_out: bool,
     pub(crate) used_volcano: bool,
     pub(crate) at: Timestamp,
+    /// For one that succeeded in the end: where and when it had failed.
+    pub(crate) failures: Option<Box<(Vec<String>, Timestamp)>>,
 }
 
 fn uses_volcano(status: &LatticeJobStatus) -> bool {
@@ -103,6 +105,13 @@ impl CachedJob {
                 has_timed_out: status.reason == lifecycle::TIMED_OUT,
                 used_volcano: uses_volcano(status),
                 at: status.completion_time.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
+                failures: status
+                    .last_ending
+                    .as_ref()
+                    .filter(|_| {
+                        status.phase == JobPhase::Succeeded && !status.avoided_nodes.is_empty()
+                    })
+                    .map(|ending| Box::new((status.avoided_nodes.clone(), ending.time.0))),
                 uid: job.metadata.uid.unwrap_or_default().into(),
             })));
         }

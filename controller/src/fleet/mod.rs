@@ -10,6 +10,7 @@ mod pod_status;
 pub mod pods;
 pub(crate) mod selection;
 mod snapshot;
+pub(crate) mod suspicion;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -169,6 +170,11 @@ impl<'a> NodeRef<'a> {
                 reason: report.message.clone(),
             },
         }
+    }
+
+    /// The evidence, while it is used last because jobs fail on it.
+    pub fn suspicion(&self) -> Option<&'a str> {
+        suspicion::condition(self.node)?.message.as_deref()
     }
 
     /// Since when the kubelet has not been Ready.

@@ -54,6 +54,8 @@ pub(crate) struct Fleet {
     /// By name.
     pub(crate) nodes: Vec<FleetNode>,
     pub(crate) recipes: Rc<Recipes>,
+    /// Their places in `nodes`.
+    suspects: Vec<usize>,
     /// Grows when a Node, a report or a verdict changes.
     pub(crate) version: u64,
 }
@@ -65,7 +67,13 @@ impl Fleet {
         for node in &mut nodes {
             node.is_in_mass_failure = failed_together.contains(node.name());
         }
-        Self { nodes, recipes, version: 0 }
+        let suspects =
+            (0..nodes.len()).filter(|index| nodes[*index].member().suspicion().is_some()).collect();
+        Self { nodes, recipes, suspects, version: 0 }
+    }
+
+    pub(crate) fn suspects(&self) -> impl Iterator<Item = &FleetNode> {
+        self.suspects.iter().map(|index| &self.nodes[*index])
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&FleetNode> {

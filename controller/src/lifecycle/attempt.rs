@@ -11,7 +11,7 @@ use lattice_common::{
 use super::{
     Action, ChildJob, Details, NodeState, Observed, TIMED_OUT, avoid, back_off, child, end_attempt,
     false_start::{self, CHILD_STOPPED},
-    finish, say, stopping, succeed,
+    finish, has_proved_itself, say, stopping, succeed,
 };
 use crate::fleet::{
     Obstacle,
@@ -88,6 +88,7 @@ impl<'a> Attempt<'a> {
         if status.succeeded >= wanted
             || (is_untouched && self.child.is_some_and(|child| child.complete))
         {
+            self.acquit_its_nodes(status);
             succeed(status, wanted, now);
             return None;
         }
@@ -142,6 +143,9 @@ impl<'a> Attempt<'a> {
             });
         } else {
             self.describe(status);
+            if has_proved_itself(status, now) {
+                self.acquit_its_nodes(status);
+            }
         }
         None
     }
@@ -152,6 +156,12 @@ impl<'a> Attempt<'a> {
         self.job.spec.gpu.is_none()
             && self.admission.running_since.is_none()
             && observed != self.job.metadata.generation
+    }
+
+    fn acquit_its_nodes(&self, status: &mut LatticeJobStatus) {
+        status
+            .avoided_nodes
+            .retain(|node| !self.all_pods().any(|pod| pod.node.as_ref() == Some(node)));
     }
 
     /// Where a worker failed first. The others as a rule only followed it.

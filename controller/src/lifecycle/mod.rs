@@ -42,6 +42,7 @@ pub(crate) const BLOCKED: &str = "Blocked";
 pub(crate) const REQUEUED: &str = "Requeued";
 pub const TIMED_OUT: &str = "Timeout";
 
+const LEAST_PROVING_SECONDS: u64 = 15;
 const MOST_AVOIDED_NODES: usize = 32;
 
 fn say(status: &mut LatticeJobStatus, phase: JobPhase, reason: &str, message: &str) {
@@ -156,6 +157,18 @@ fn end_attempt(status: &mut LatticeJobStatus, reason: &str, message: &str, now: 
             generation: status.observed_generation,
         });
     }
+}
+
+/// Whether it has run for much longer than all its earlier attempts together.
+pub(crate) fn has_proved_itself(status: &LatticeJobStatus, now: Timestamp) -> bool {
+    let running = status
+        .admission
+        .as_ref()
+        .filter(|admission| admission.ending.is_none() && admission.failing_since.is_none());
+    let since = running.and_then(|admission| admission.running_since.as_ref());
+    let enough = status.run_seconds.saturating_mul(2).saturating_add(LEAST_PROVING_SECONDS);
+    status.phase == JobPhase::Running
+        && since.is_some_and(|since| between(since.0, now).as_secs() >= enough)
 }
 
 /// The latest come last, and push the earliest out.

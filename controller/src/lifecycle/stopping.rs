@@ -59,6 +59,7 @@ pub(super) fn wind_down(
     let ending = status.admission.as_ref()?.ending.clone()?;
     let wanted = job.spec.completions.unwrap_or(job.spec.workers);
     if has_succeeded(wanted, &ending, seen) {
+        status.avoided_nodes.clear();
         succeed(status, wanted, seen.now);
         return None;
     }

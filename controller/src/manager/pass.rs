@@ -26,6 +26,7 @@ use crate::{
         scheduler::SchedulerReconciler,
         service::ServiceReconciler,
         storage::StorageReconciler,
+        suspect::SuspectReconciler,
     },
     writer::{Batch, Intent},
 };
@@ -52,6 +53,7 @@ struct WorkloadReconcilers {
     cluster: ClusterReconciler,
     breaches: Breaches,
     hold: FaultHold,
+    suspects: SuspectReconciler,
     jobs: JobReconciler,
     scheduler: SchedulerReconciler,
     services: ServiceReconciler,
@@ -115,6 +117,7 @@ impl WorkloadReconcilers {
         self.hold.observe(fleet, context.options.mass_failure_hold, context.now);
 
         let policy = self.scheduler.policy(context);
+        self.suspects.reconcile(context, fleet, &policy, jobs);
         self.jobs.prepare(context, compiler, &policy, jobs);
         let (breaches, hold) = (&self.breaches, &self.hold);
         self.jobs.reconcile(

@@ -120,7 +120,14 @@ pub(super) fn admit(
         milli_gpu: info.shape.as_deref().map_or(0, Shape::milli),
         backends: compiler.platform.for_job(&info.job).backends,
     };
-    update(context, info, Priority::Work, |status| lifecycle::admit(status, terms, context.now))
+    update(context, info, Priority::Work, |status| {
+        // What it failed of may have been what was corrected, which is no evidence against a node.
+        if info.job.was_corrected() {
+            status.avoided_nodes.clear();
+            status.false_starts = 0;
+        }
+        lifecycle::admit(status, terms, context.now);
+    })
 }
 
 /// Asks whether an admission would be stored, without storing it.

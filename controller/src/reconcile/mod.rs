@@ -19,6 +19,7 @@ pub(crate) mod recipe;
 pub(crate) mod scheduler;
 pub(crate) mod service;
 pub(crate) mod storage;
+pub(crate) mod suspect;
 
 pub(crate) use candidate::quotas_left;
 pub(crate) use context::Context;

@@ -15,7 +15,7 @@ use crate::{
     cache::{Child, JobIndex, JobInfo},
     compile::{Workload, job},
     config::AdmissionMode,
-    fleet::{Fleet, PodInfo, pods::PodFacts},
+    fleet::{Fleet, FleetNode, PodInfo, pods::PodFacts, suspicion},
     kueue,
     lifecycle::{self, Action, Details, FaultHold, Observed, mesh::Breaches},
     reconcile::{
@@ -123,7 +123,7 @@ impl Attempts {
                 .map(|warning| warning.text.as_str()),
             start_timeout: Some(policy.start_timeout),
             is_kueues: context.options.admission == AdmissionMode::Kueue && job.spec.gpu.is_some(),
-            note: held,
+            note: held.or_else(|| suspect_note(fleet, job, &pods)),
         };
         let seen = Observed {
             child: attempt.child.and_then(Child::job),
@@ -239,6 +239,16 @@ impl Attempt<'_> {
             );
         }
     }
+}
+
+/// Of a suspect node that the job is on, or has failed on.
+fn suspect_note(fleet: &Fleet, job: &LatticeJob, pods: &[&PodFacts]) -> Option<String> {
+    let avoided = &job.status.as_ref()?.avoided_nodes;
+    let concerns = |name: &&str| {
+        avoided.iter().any(|node| node == name)
+            || pods.iter().any(|pod| pod.node.as_deref() == Some(name))
+    };
+    fleet.suspects().map(FleetNode::name).find(concerns).map(suspicion::note)
 }
 
 fn out_of_reach(around: &Surroundings<'_>, job: &LatticeJob, node: &str) -> Option<String> {
