@@ -12,6 +12,8 @@ use crate::{
 
 const SERVICE: &str = "containers: {main: {image: example}}";
 
+const ANYWHERE: &str = "tolerations: [{operator: Exists}]";
+
 struct Tenants {
     controller: Process,
     proxy: Proxy,
@@ -24,6 +26,7 @@ impl Tenants {
     /// Namespaces `default` and `troubled`.
     fn on(lab: Lab, nodes: usize) -> Self {
         lab.open_for_jobs();
+        lab.set_policy("{defaultQueue: default, queues: [{name: default, borrow: true}]}");
         lab.add_namespace("troubled");
         let (controller, proxy) = lab.start_controller_behind_proxy("");
         let (hosts, agents) = lab.add_fleet(nodes);
@@ -57,7 +60,7 @@ fn all_else_goes_on_while_statuses(effect: Effect) {
         submit_to(lab, "troubled", &format!("j{number}"), "gpu: {count: 8}, priority: 50");
     }
 
-    tenants.run_to_its_end("cpu", "");
+    tenants.run_to_its_end("cpu", ANYWHERE);
     lab.apply(&resource("LatticeService", "web", SERVICE));
     lab.await_field("default/deployments/web", "/metadata/name", "web");
     let victim = submit(lab, "victim", "gpu: {count: 8}, preemptible: true");
@@ -218,7 +221,7 @@ fn an_attachment_compiles_only_its_own_workload_again() {
     lab.await_field("default/persistentvolumeclaims/data", "/status/phase", "Bound");
     for number in 0..10 {
         lab.apply(&resource("LatticeService", &format!("s{number}"), SERVICE));
-        lab.await_field(&submit(&lab, &format!("j{number}"), ""), "/status/phase", "Running");
+        lab.await_field(&submit(&lab, &format!("j{number}"), ANYWHERE), "/status/phase", "Running");
     }
     await_controller_passes(&controller, 3);
     let compilations = || controller.metric("lattice_controller_compilations_total").unwrap();

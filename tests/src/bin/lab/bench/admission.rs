@@ -31,6 +31,7 @@ fn measure(lab: &Lab, prefix: &str) -> String {
 pub(super) fn run() {
     let lab = Lab::start();
     lab.open_for_jobs();
+    lab.set_policy("{defaultQueue: default, queues: [{name: default, borrow: true}]}");
     lab.add_namespace("troubled");
     let (_controller, proxy) = lab.start_controller_behind_proxy("");
     let _fleet = lab.add_fleet(1);
