@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 /// `None` if nobody is there to answer.
 pub(crate) fn confirm(question: &str) -> io::Result<Option<bool>> {
     while io::stdin().is_terminal() {
-        eprint!("{question} [y/n] ");
+        eprint!("{} [y/n] ", question.replace(char::is_control, " "));
         let mut answer = String::new();
         if io::stdin().read_line(&mut answer)? == 0 {
             break;

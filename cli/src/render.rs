@@ -112,7 +112,9 @@ fn parse(document: &Document, namespace: Option<&str>) -> Result<Option<Parsed>,
         }),
         Some("LatticeCluster") => Ok(None),
         Some(kind) if closest(kind, COMPILED).is_none() => {
-            eprintln!("note: a {kind} compiles to nothing, and is left out");
+            lattice_common::output::tell(&format!(
+                "note: a {kind} compiles to nothing, and is left out"
+            ));
             Ok(None)
         }
         _ => Err(document.error("kind", "expected LatticeJob or LatticeService")),

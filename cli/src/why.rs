@@ -81,7 +81,9 @@ async fn about_job(job: &LatticeJob, target: &Target, client: &kube::Client) -> 
                 }
             }
             Err(error) => {
-                eprintln!("note: this is the job's own status, which may be older: {error:#}");
+                lattice_common::output::tell(&format!(
+                    "note: this is the job's own status, which may be older: {error:#}"
+                ));
             }
         }
     }

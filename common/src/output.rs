@@ -48,9 +48,34 @@ pub fn yaml_documents<T: Serialize>(values: &[T]) -> io::Result<String> {
     Ok(values.iter().map(yaml).collect::<io::Result<Vec<_>>>()?.join("---\n"))
 }
 
-/// Prints a block of text. A reader that has left, such as `head`, is no error.
+/// Whether a terminal would obey it, or reorder the text around it.
+fn is_command(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Text can hold what a user, a pod or a node wrote. The escapes are those of JSON, so that stays valid.
+fn plain(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if is_command(letter) && !matches!(letter, '\n' | '\t') {
+            shown.push_str("\\u");
+            shown.push_str(&crate::text::hex(&u32::from(letter).to_be_bytes()[2..]));
+        } else {
+            shown.push(letter);
+        }
+    }
+    shown
+}
+
+/// Prints a line on stderr, as plain text.
+pub fn tell(text: &str) {
+    eprintln!("{}", plain(text));
+}
+
+/// Prints a block of plain text. A reader that has left, such as `head`, is no error.
 pub fn print(text: &str) -> io::Result<()> {
-    match writeln!(io::stdout().lock(), "{}", text.strip_suffix('\n').unwrap_or(text)) {
+    let text = plain(text);
+    match writeln!(io::stdout().lock(), "{}", text.strip_suffix('\n').unwrap_or(&text)) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result,
     }
@@ -76,7 +101,7 @@ pub fn exit_code(result: Result<Outcome, impl AsRef<dyn std::error::Error>>) -> 
         Ok(Outcome::Done) => ExitCode::SUCCESS,
         Ok(Outcome::Refused) => ExitCode::from(1),
         Err(error) => {
-            eprintln!("error: {}", crate::text::with_causes(error.as_ref()));
+            tell(&format!("error: {}", crate::text::with_causes(error.as_ref())));
             ExitCode::from(2)
         }
     }
@@ -99,7 +124,7 @@ impl Table {
     pub fn row<T: AsRef<str>>(&mut self, cells: impl IntoIterator<Item = T>) {
         self.0.add_row(cells.into_iter().map(|cell| match cell.as_ref() {
             "" => "-".to_owned(),
-            text => text.replace(char::is_control, " "),
+            text => text.replace(is_command, " "),
         }));
     }
 }

@@ -73,7 +73,7 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<Outcome> {
     {
         if started.elapsed() >= options.timeout {
             let message = format!("gave up after {}: {reason}", brief(options.timeout));
-            eprintln!("{message}");
+            lattice_common::output::tell(&message);
             // Outside a pod there is no such file, and /dev is no place to create one.
             if options.termination_log.exists() || !options.termination_log.starts_with("/dev") {
                 std::fs::write(&options.termination_log, shortened(&message, 4000))?;

@@ -66,7 +66,9 @@ pub(crate) async fn run(options: &Options, target: &Target) -> anyhow::Result<()
     let (survey, client) = match reached.await {
         Ok((survey, client)) => (survey, Some(client)),
         Err(error) if options.dry_run => {
-            eprintln!("note: planning for an empty cluster: {error:#}");
+            lattice_common::output::tell(&format!(
+                "note: planning for an empty cluster: {error:#}"
+            ));
             (Survey::default(), None)
         }
         Err(error) => return Err(error),
@@ -113,7 +115,7 @@ pub(crate) async fn run(options: &Options, target: &Target) -> anyhow::Result<()
         target.output.print_with(&plan, || text)?;
     }
     for note in &plan.notes {
-        eprintln!("note: {note}");
+        lattice_common::output::tell(&format!("note: {note}"));
     }
     if !plan.obstacles.is_empty() {
         bail!("nothing was changed:\n- {}", plan.obstacles.join("\n- "));
@@ -180,7 +182,7 @@ async fn carry_out(
     let wait = (!options.no_wait).then(|| format!("{}s", options.timeout.as_secs().max(1)));
     for release in &plan.releases {
         let Release { name, namespace, .. } = release;
-        eprintln!("installing {name}");
+        lattice_common::output::tell(&format!("installing {name}"));
         // It is not ours to label, and Istio leaves it out by itself.
         if namespace != "kube-system" {
             apply(Api::all(client.clone()), &namespace_for(release)).await?;

@@ -129,14 +129,19 @@ impl Serve {
             " (besides callers that the LatticeCluster allows for every service)"
         };
         match callers(&Workload::from(&wanted), &platform).as_slice() {
-            [] => eprintln!("Who can call it: nobody{besides}. Name callers with --allow-from."),
-            allowed => eprintln!("Who can call it: {}{besides}.", allowed.join("; ")),
+            [] => lattice_common::output::tell(&format!(
+                "Who can call it: nobody{besides}. Name callers with --allow-from."
+            )),
+            allowed => lattice_common::output::tell(&format!(
+                "Who can call it: {}{besides}.",
+                allowed.join("; ")
+            )),
         }
         if wanted.spec.mesh.is_none()
             && wanted.spec.allow_from.iter().any(|caller| caller.cidr.is_some())
         {
-            eprintln!(
-                "note: where the cluster has a mesh, callers outside it are refused whatever their address; see --no-mesh"
+            lattice_common::output::tell(
+                "note: where the cluster has a mesh, callers outside it are refused whatever their address; see --no-mesh",
             );
         }
         Ok(())

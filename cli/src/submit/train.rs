@@ -124,9 +124,9 @@ impl Train {
         if self.output_size.is_none()
             && self.shared.attachments.iter().all(|attach| attach.read_only)
         {
-            eprintln!(
+            lattice_common::output::tell(&format!(
                 "note: this job has nowhere durable to write; give --attach STORAGE or --output-size. {SCRATCH}"
-            );
+            ));
         }
         if self.shared.dry_run {
             print_resource(&job, target.output)?;
@@ -161,7 +161,7 @@ async fn wait(api: Api<LatticeJob>, name: &str) -> anyhow::Result<Outcome> {
             Err(error) => (format!("{error}; still waiting"), None),
         };
         if std::mem::replace(&mut said, line.clone()) != line {
-            eprintln!("{line}");
+            lattice_common::output::tell(&line);
         }
         if let Some(phase) = phase.filter(|phase| phase.is_finished()) {
             return Ok(Outcome::refused_if(phase == JobPhase::Failed));
