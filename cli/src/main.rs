@@ -47,8 +47,8 @@ enum Command {
     Why(target::Named),
     /// Prints the logs of a job or a service
     Logs(logs::Options),
-    /// Deletes a job or a service. Its volumes stay
-    Delete(target::Named),
+    /// Deletes jobs and services. Their volumes stay
+    Delete(delete::Options),
     /// Makes, attaches, detaches and deletes durable project storage
     #[command(subcommand)]
     Storage(storage::Command),
@@ -86,7 +86,7 @@ async fn run(Arguments { command, target }: Arguments) -> anyhow::Result<Outcome
         Command::Get(options) => get::run(options, target).await?,
         Command::Why(named) => why::run(&named, &target).await?,
         Command::Logs(options) => logs::run(&options, &target).await?,
-        Command::Delete(named) => delete::run(&named, &target).await?,
+        Command::Delete(options) => delete::run(&options, &target).await?,
         Command::Render(options) => render::run(&options, &target).await?,
         Command::Node(command) => node::run(command, &target).await?,
         Command::Install(options) => install::run(&options, &target).await?,

@@ -90,20 +90,37 @@ pub(crate) enum Found {
     Service(Box<LatticeService>),
 }
 
+/// Whether a job, and whether a service, is of this kind.
+fn kinds(word: &str) -> Option<(bool, bool)> {
+    match word.to_lowercase().trim_start_matches("lattice").trim_end_matches('s') {
+        "job" | "lj" => Some((true, false)),
+        "service" | "svc" | "lsvc" => Some((false, true)),
+        _ => None,
+    }
+}
+
 impl Named {
+    /// Of `NAME...`, `KIND NAME...` or `KIND/NAME...`.
+    pub(crate) fn each_of(words: &[String]) -> Vec<Self> {
+        match words {
+            [kind, names @ ..] if !names.is_empty() && kinds(kind).is_some() => {
+                names.iter().map(|name| Self::new(kind, name)).collect()
+            }
+            names => names.iter().map(|name| Self { words: vec![name.clone()] }).collect(),
+        }
+    }
+
     pub(crate) fn new(kind: &str, name: &str) -> Self {
         Self { words: vec![kind.to_owned(), name.to_owned()] }
     }
     pub(crate) async fn find(&self, client: &Client, namespace: &str) -> anyhow::Result<Found> {
         let joined = self.words.join("/");
         let (kind, name) = joined.split_once('/').unwrap_or(("", &joined));
-        let (may_be_job, may_be_service) =
-            match kind.to_lowercase().trim_start_matches("lattice").trim_end_matches('s') {
-                "" => (true, true),
-                "job" | "lj" => (true, false),
-                "service" | "svc" | "lsvc" => (false, true),
-                _ => bail!("`{kind}` is not a kind; expected job or service"),
-            };
+        let (may_be_job, may_be_service) = match kinds(kind) {
+            Some(kinds) => kinds,
+            None if kind.is_empty() => (true, true),
+            None => bail!("`{kind}` is not a kind; expected job or service"),
+        };
         let (jobs, services) = (
             Api::namespaced(client.clone(), namespace),
             Api::namespaced(client.clone(), namespace),

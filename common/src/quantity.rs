@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 pub struct Quantity(pub String);
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("`{0}` is not a quantity such as 4, 500m or 20Gi")]
+#[error("`{0}` is {problem}", problem = if thousandths(.0).is_some() { "too large" } else { "not a quantity such as 4, 500m or 20Gi" })]
 pub struct QuantityError(String);
 
 /// In thousandths, rounded up.

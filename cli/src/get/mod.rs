@@ -91,6 +91,9 @@ async fn queues(client: &kube::Client, target: &Target) -> anyhow::Result<()> {
         "WAITING GPUS",
     ]);
     for queue in &summary.queues {
+        if let Some(warning) = queue.warning() {
+            lattice_common::output::tell(&format!("warning: {warning}"));
+        }
         table.row([
             queue.name.clone(),
             decimal(queue.used),

@@ -52,7 +52,8 @@ fn explain_wait(
         if queue.borrow { "its cap, maxGPU" } else { "its guaranteeGPU, as it may not borrow" };
     match wait {
         Wait::TooLargeForQueue => format!(
-            "can never fit: it needs {wanted} GPUs, and queue {name} may hold at most {limit} ({setting})"
+            "can never fit: it needs {wanted} GPUs, and queue {name} may hold at most {limit} ({setting}){}",
+            queue.warning().map(|warning| format!("; {warning}")).unwrap_or_default()
         ),
         Wait::QueueFull => format!(
             "needs {wanted} GPUs, and queue {name} holds or keeps {} of the {limit} that it may ({setting})",

@@ -44,7 +44,21 @@ fn one() -> f64 {
     1.0
 }
 
+pub(super) fn unit_warning(queue: &str, guarantee: u32, cap: u32) -> Option<String> {
+    let amounts = [("guaranteeGPU", guarantee), ("maxGPU", cap)];
+    let (field, milli) = amounts.into_iter().find(|(_, milli)| (1..1000).contains(milli))?;
+    Some(format!(
+        "queue {queue}: {field} is in thousandths, so {milli} is {} GPU; for {milli} GPUs, write {milli}000",
+        lattice_common::quantity::decimal(milli.into())
+    ))
+}
+
 impl Queue {
+    /// For an amount that looks as if it were meant as whole GPUs.
+    pub(crate) fn warning(&self) -> Option<String> {
+        unit_warning(&self.name, self.guarantee, self.cap)
+    }
+
     /// The most that it may hold.
     pub fn limit(&self) -> Option<i64> {
         let cap = (self.cap > 0).then_some(self.cap);

@@ -29,6 +29,13 @@ pub struct QueueState {
     pub waiting: usize,
 }
 
+impl QueueState {
+    /// For an amount that looks as if it were meant as whole GPUs.
+    pub fn warning(&self) -> Option<String> {
+        super::policy::unit_warning(&self.name, self.guarantee, self.cap)
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Summary {

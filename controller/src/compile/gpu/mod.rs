@@ -120,8 +120,9 @@ fn amounts(
         "is a percentage from 1 to 100",
     )?;
     let memory_mib = spec.memory.as_ref().map(|memory| positive(memory, "memory")).transpose()?;
+    require(memory_mib.is_none_or(|bytes| bytes < 1 << 50), "memory", "is too large for any GPU")?;
     require(
-        memory_mib.is_none_or(|bytes| (1 << 20..1 << 50).contains(&bytes)),
+        memory_mib.is_none_or(|bytes| bytes >= 1 << 20),
         "memory",
         "is in bytes unless it has a unit; write it as 20Gi",
     )?;

@@ -6,21 +6,23 @@ mod report;
 
 use std::rc::Rc;
 
-use lattice_common::{api::names, metrics::NO_LABELS, source::document_in};
+use lattice_common::{api::names, metrics::NO_LABELS, source::document_in, text::listed};
 
 use super::{
     Context,
     candidate::{Candidate, QueuePolicy, snapshot},
     compiler::Compiler,
+    context::event,
     job_status::{self, Assumption},
 };
 use crate::{
+    admission::Queue,
     cache::{JobIndex, JobInfo},
     fleet::Fleet,
     lifecycle,
     scheduler::{Cycle, Scheduler, WaitingJob, load_policy},
     workload::resource_quota::Quotas,
-    writer::Priority,
+    writer::{Change, Priority, Step, Target},
 };
 
 #[derive(Default)]
@@ -42,6 +44,15 @@ impl SchedulerReconciler {
             None => 0,
         };
         let parsed = load_policy(text, &context.options.namespace).map(Rc::new).map_err(Rc::from);
+        let queues = parsed.iter().flat_map(|policy| &policy.queues);
+        let warnings = listed(queues.filter_map(Queue::warning), 3);
+        if let Some(stored) = stored.as_ref().filter(|_| !warnings.is_empty()) {
+            tracing::warn!("{warnings}");
+            let write = Target::new("queue policy", "", "").write("warn", Priority::Report);
+            context.writes.submit(write, || {
+                Change::of([Step::Publish(event(&**stored, true, "TinyAmount", &warnings))])
+            });
+        }
         self.policy.insert((text.map(<[u8]>::to_vec), QueuePolicy { parsed, version })).1.clone()
     }
 
