@@ -1,5 +1,6 @@
 //! The resources of `lattice.dev/v1alpha1`. These types are the source of the CRDs.
 
+mod attempt_log;
 mod cluster;
 mod condition;
 mod container;
@@ -16,6 +17,7 @@ mod rules;
 mod service;
 mod storage;
 
+pub use attempt_log::*;
 pub use cluster::*;
 pub use condition::*;
 pub use container::*;
@@ -36,6 +38,7 @@ pub const API_VERSION: &str = "lattice.dev/v1alpha1";
 
 pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![
+        AttemptLog::crd(),
         DriftWatch::crd(),
         LatticeCluster::crd(),
         LatticeJob::crd(),

@@ -32,6 +32,9 @@ pub const ATTEMPT_ANNOTATION: &str = "lattice.dev/attempt";
 pub const MILLI_GPU_ANNOTATION: &str = "lattice.dev/milli-gpu";
 /// On a LatticeJob: its queue, ahead of `spec.queueName`. On its pods: the queue that they count in.
 pub const QUEUE_ANNOTATION: &str = "lattice.dev/queue";
+/// On a worker: its rank, as a batch Job and as Volcano give it.
+pub const RANK_ANNOTATIONS: [&str; 2] =
+    ["batch.kubernetes.io/job-completion-index", "volcano.sh/task-index"];
 /// On a LatticeJob: an RFC 3339 time before which it is not to be preempted.
 pub const CHECKPOINT_ANNOTATION: &str = "lattice.dev/checkpoint-until";
 

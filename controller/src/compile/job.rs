@@ -25,8 +25,8 @@ use super::{
 
 const TASK: &str = "worker";
 const MASTER_PORT: u16 = 29_500;
-pub const VOLCANO_INDEX: &str = "volcano.sh/task-index";
-pub const BATCH_INDEX: &str = "batch.kubernetes.io/job-completion-index";
+pub const VOLCANO_INDEX: &str = names::RANK_ANNOTATIONS[1];
+pub const BATCH_INDEX: &str = names::RANK_ANNOTATIONS[0];
 
 /// Whether the job can run on this platform, and how it gets its GPUs there.
 pub fn check(job: &LatticeJob, platform: &Platform) -> Result<Option<GpuRequest>, FieldError> {

@@ -31,6 +31,7 @@ pub(crate) struct PodInfo {
     /// For a worker: thousandths of a GPU.
     pub(crate) milli_gpu: i64,
     pub(crate) main_container: Option<String>,
+    pub(crate) rank: Option<u32>,
     pub(crate) created: Timestamp,
     pub(crate) bound: Option<Timestamp>,
     /// By its node's clock.
@@ -88,6 +89,7 @@ impl From<&Pod> for PodInfo {
         Self {
             queue: of_worker(names::QUEUE_ANNOTATION),
             main_container: of_worker("kubectl.kubernetes.io/default-container"),
+            rank: names::RANK_ANNOTATIONS.into_iter().find_map(|key| of_worker(key)?.parse().ok()),
             milli_gpu: milli_gpu(pod, &facts),
             obstacle: status.and_then(pod_status::obstacle),
             bound: facts

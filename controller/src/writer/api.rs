@@ -59,6 +59,10 @@ impl Api {
                 Err(error) if error.is_not_found() => test(None),
                 Err(cause) => Err(failed(&object, cause)),
             },
+            Step::Keep(lines) => {
+                lines.keep(&self.client).await;
+                Ok(())
+            }
             Step::Refuse(error) => Err(error),
             Step::Publish(event) => {
                 let published = self.events.publish(&self.client, event).await;

@@ -103,6 +103,7 @@ pub(crate) enum Step {
     /// The cache shows that what follows cannot be done.
     Refuse(WriteError),
     Publish(Event),
+    Keep(super::LastLines),
 }
 
 #[derive(Debug, Clone)]

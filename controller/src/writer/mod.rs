@@ -8,6 +8,7 @@ mod apply;
 mod batch;
 mod events;
 mod intent;
+mod last_lines;
 mod queue;
 
 use std::{
@@ -22,6 +23,7 @@ pub(crate) use intent::{
     Change, Event, Intent, Object, Priority, Step, Target, Verb, Write, WriteError, encoded,
 };
 use kube::Client;
+pub(crate) use last_lines::LastLines;
 use lattice_common::metrics::{NO_LABELS, sample};
 use queue::EVENT;
 pub(crate) use queue::Queue;

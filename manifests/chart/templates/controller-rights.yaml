@@ -17,6 +17,8 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch{{ if not .Values.observeOnly }}, patch{{ end }}]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, delete]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [logs.lattice.dev], resources: [attemptlogs], verbs: [create, patch]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch, create, patch, delete]}

@@ -6,6 +6,14 @@ metadata:
   labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
 rules: [{apiGroups: [lattice.dev], resources: [{{ $namespaced }}], verbs: [get, list, watch]}]
 ---
+# Kubernetes' `view` reads pods' logs. Bind this beside any other role that does.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: lattice-logs
+  labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
+rules: [{apiGroups: [logs.lattice.dev], resources: [attemptlogs], verbs: [get]}]
+---
 # No status: whoever could write it could admit their own jobs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -187,8 +187,12 @@ impl Attempt<'_> {
             .write("stop", Priority::Work)
             .based_on(crate::cache::digest(&child.uid));
         context.writes.submit(write, || {
-            Change::of([children::delete(kind, child)])
-                .noting(format!("deleted its Job, which stops its pods: {why}"))
+            Change::of(
+                super::last_lines::keep(context, child)
+                    .into_iter()
+                    .chain([children::delete(kind, child)]),
+            )
+            .noting(format!("deleted its Job, which stops its pods: {why}"))
         });
     }
 

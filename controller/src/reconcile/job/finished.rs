@@ -25,9 +25,14 @@ fn stop_workers(context: &Context<'_>, key: &Key, job: &FinishedJob) -> bool {
     if !child.is_deleting && lifecycle::must_stop(job.has_timed_out, job.at, &pods, context.now) {
         let notice = "deleted its Job, to stop the workers of a job that has ended";
         let write = children::of_job(key).write("stop", Priority::Work);
-        context
-            .writes
-            .submit(write, || Change::of([children::delete(store.kind, child)]).noting(notice));
+        context.writes.submit(write, || {
+            Change::of(
+                super::last_lines::keep(context, child)
+                    .into_iter()
+                    .chain([children::delete(store.kind, child)]),
+            )
+            .noting(notice)
+        });
     }
     if lifecycle::is_overdue(job.at, context.now) {
         delete_pods(context, &pods);

@@ -5,6 +5,7 @@
 mod attempts;
 mod finished;
 mod gate;
+mod last_lines;
 mod launch;
 mod prepared;
 
