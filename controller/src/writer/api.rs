@@ -202,6 +202,10 @@ impl Api {
                 json!({"uid": stored["metadata"]["uid"], "labels": compiled["metadata"]["labels"]});
             return self.send(object, Verb::Patch(json!({"metadata": metadata}))).await;
         }
+        if let Some(patch) = apply::dropping_defaults(&stored, &compiled) {
+            stored = serde_json::from_str(&self.send(object, Verb::Patch(patch)).await?)
+                .map_err(unreadable)?;
+        }
         if let Some(patch) = apply::taking_over(&stored) {
             stored = serde_json::from_str(&self.send(object, Verb::Patch(patch)).await?)
                 .map_err(unreadable)?;

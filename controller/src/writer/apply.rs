@@ -29,6 +29,17 @@ pub(super) fn require_ownership(
     if is_ours { Ok(()) } else { Err(WriteError::Clash(object.to_string())) }
 }
 
+/// A default has no owner, so no apply removes it, and this one is invalid beside `Recreate`.
+pub(super) fn dropping_defaults(stored: &Value, compiled: &Value) -> Option<Value> {
+    let recreates = |object: &Value| object["spec"]["strategy"]["type"] == "Recreate";
+    (recreates(compiled) && !recreates(stored)).then(|| {
+        json!({
+            "metadata": {"resourceVersion": stored["metadata"]["resourceVersion"]},
+            "spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}},
+        })
+    })
+}
+
 /// An apply removes only the fields that it alone owns. So this patch first makes it the owner of
 /// those that the child was created with, and of those that someone has added.
 pub(super) fn taking_over(stored: &Value) -> Option<Value> {
