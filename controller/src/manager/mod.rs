@@ -34,6 +34,9 @@ use crate::{
     writer::{Batch, Writer},
 };
 
+#[cfg(test)]
+mod tests;
+
 /// Expiry, timeouts and schedules are all noticed on this tick.
 const TICK: Duration = Duration::from_secs(1);
 /// `/healthz` fails once neither a pass nor a turn of the election has ended for this long.

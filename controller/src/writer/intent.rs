@@ -213,7 +213,7 @@ impl Change {
     }
 
     /// Whether its success may not show in the cache, now or ever.
-    pub(super) fn leaves_no_trace(&self) -> bool {
+    pub(crate) fn leaves_no_trace(&self) -> bool {
         use Verb::{Create, Delete, ReplaceStatus};
         matches!(
             self.steps.last(),
