@@ -32,7 +32,9 @@ pub struct Cluster {
 
 /// `plural/name` for cluster-wide objects and `namespace/plural/name` for others; the name is optional.
 fn url(object: &str) -> String {
-    const GROUPS: [(&str, &str); 10] = [
+    const GROUPS: [(&str, &str); 12] = [
+        ("apis/logs.lattice.dev/v1alpha1", "attemptlogs"),
+        ("apis/policy/v1", "poddisruptionbudgets"),
         (
             "apis/lattice.dev/v1alpha1",
             "noderecipes nodereports driftwatches latticejobs latticeservices latticeclusters projectstorages storageattachments",

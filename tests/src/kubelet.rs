@@ -2,7 +2,7 @@
 //! Running, and stays so until a test ends it or someone deletes it.
 
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, Patch, PatchParams},
@@ -14,6 +14,8 @@ use serde_json::{Value, json};
 pub(crate) const LINGER: &str = "lab.lattice.dev/linger";
 /// Images under this name cannot be pulled.
 const MISSING_IMAGES: &str = "missing/";
+/// On a Node: its kubelet turns every pod away, with this reason.
+pub(crate) const REJECTS: &str = "lab.lattice.dev/rejects";
 
 pub(crate) async fn run(client: Client) {
     let events = lattice_common::cluster::watch(
@@ -41,7 +43,17 @@ async fn tend(client: &Client, pod: &Pod) -> kube::Result<()> {
             return api.delete(&name, &DeleteParams::default().grace_period(0)).await.map(drop);
         }
         _ if deleted => ended(&found, 143),
-        Some("Pending") if found["status"]["containerStatuses"].is_null() => started(&found),
+        Some("Pending") if found["status"]["containerStatuses"].is_null() => {
+            let node = Api::<Node>::all(client.clone())
+                .get_metadata(found["spec"]["nodeName"].as_str().unwrap())
+                .await?;
+            match node.annotations().get(REJECTS) {
+                Some(reason) => {
+                    json!({"phase": "Failed", "reason": reason, "message": "Pod was rejected"})
+                }
+                None => started(&found),
+            }
+        }
         _ => return Ok(()),
     };
     let patch = json!({"metadata": {"resourceVersion": pod.resource_version()}, "status": status});

@@ -218,6 +218,14 @@ spec: {compliance: {allowUnencryptedTraffic: true}}
         self.patch(&format!("nodes/{name}/status"), &json!({"status": {"conditions": not_ready}}));
     }
 
+    /// As if its kubelet turned every pod away.
+    pub fn reject_pods(&self, node: &str, reason: &str) {
+        self.patch(
+            &format!("nodes/{node}"),
+            &json!({"metadata": {"annotations": {kubelet::REJECTS: reason}}}),
+        );
+    }
+
     /// While set, deleting the pod does not finish.
     pub fn linger(&self, pod: &Value, lingers: bool) {
         self.patch(

@@ -7,7 +7,7 @@ use std::{
 };
 
 use lattice_lab::{
-    Cluster, Finished, Process, SimulatedHost, eventually, program, run_with_input, workspace,
+    Cluster, Finished, Lab, Process, SimulatedHost, eventually, program, run_with_input, workspace,
 };
 use serde_json::{Value, json};
 
@@ -106,6 +106,18 @@ pub(crate) fn submit_to(cluster: &Cluster, namespace: &str, name: &str, spec: &s
             .unwrap();
     cluster.request("POST", &format!("{namespace}/latticejobs"), Some(&job)).unwrap();
     format!("{namespace}/latticejobs/{name}")
+}
+
+/// A lab that runs jobs, with its controller and its fleet.
+pub(crate) fn working_lab(
+    nodes: usize,
+    flags: &str,
+) -> (Lab, Process, (Vec<SimulatedHost>, Vec<Process>)) {
+    let lab = Lab::start();
+    lab.open_for_jobs();
+    let controller = lab.start_controller(flags);
+    let fleet = lab.add_fleet(nodes);
+    (lab, controller, fleet)
 }
 
 pub(crate) fn nodes_of(pods: &[Value]) -> Vec<&str> {

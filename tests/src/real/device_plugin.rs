@@ -6,6 +6,7 @@ use std::{future::ready, path::Path};
 use axum::{
     Router,
     extract::Request,
+    middleware::{Next, from_fn},
     routing::{MethodRouter, post},
 };
 use futures::{StreamExt, stream};
@@ -62,6 +63,9 @@ fn answering<M: Message + Clone + 'static>(message: M, stays_open: bool) -> Meth
     })
 }
 
+/// While this file is in the kubelet's folder, every allocation fails.
+pub(super) const BROKEN: &str = "device-plugin-is-broken";
+
 pub(super) fn serve(kubelet_dir: &Path, uuids: Vec<String>) {
     let info = PluginInfo {
         kind: "DevicePlugin".into(),
@@ -70,12 +74,26 @@ pub(super) fn serve(kubelet_dir: &Path, uuids: Vec<String>) {
     };
     let devices = uuids.into_iter().map(|id| Device { id, health: "Healthy".into() }).collect();
     let allocation = Allocation { containers: vec![()] };
+    let broken = kubelet_dir.join(BROKEN);
+    let unless_broken = move |request: Request, next: Next| {
+        let is_broken = broken.exists();
+        async move {
+            if is_broken {
+                Status::internal("the GPU is not there").into_http()
+            } else {
+                next.run(request).await
+            }
+        }
+    };
     let routes = Router::new()
         .route("/pluginregistration.Registration/GetInfo", answering(info, false))
         .route("/pluginregistration.Registration/NotifyRegistrationStatus", answering((), false))
         .route("/v1beta1.DevicePlugin/GetDevicePluginOptions", answering((), false))
         .route("/v1beta1.DevicePlugin/ListAndWatch", answering(Devices { devices }, true))
-        .route("/v1beta1.DevicePlugin/Allocate", answering(allocation, false));
+        .route(
+            "/v1beta1.DevicePlugin/Allocate",
+            answering(allocation, false).layer(from_fn(unless_broken)),
+        );
     let _inside = RUNTIME.enter();
     let listener = UnixListener::bind(kubelet_dir.join(SOCKET)).unwrap();
     RUNTIME.spawn(axum::serve(listener, routes).into_future());

@@ -55,6 +55,12 @@ impl RealNode {
         format!("/proc/{}/root{on_node}", self.pid).into()
     }
 
+    /// While so, its kubelet turns every GPU pod away.
+    pub fn fail_allocations(&self, fails: bool) {
+        let flag = self.path("/var/lib/kubelet").join(device_plugin::BROKEN);
+        if fails { fs::write(flag, "") } else { fs::remove_file(flag) }.unwrap();
+    }
+
     pub fn mounts(&self) -> String {
         fs::read_to_string(format!("/proc/{}/mountinfo", self.pid)).unwrap()
     }

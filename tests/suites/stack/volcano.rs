@@ -17,17 +17,18 @@ fn jobs_and_services_live_and_end_as_they_should() {
     on_the_stack(|cluster| {
         install_volcano(cluster);
         install(cluster, "", "");
-        // First, since Volcano takes minutes to give up on it.
         let refused = submit_what_pod_security_refuses(cluster);
         a_gang_starts_whole_or_not_at_all(cluster);
         each_interruption_gives_one_new_attempt(cluster);
         the_last_gpus_are_filled_and_freed(cluster);
         a_service_runs(cluster);
 
-        let given_up = cluster.await_field(refused, "/status/lastEnding/reason", "ChildStopped");
+        let given_up = cluster.await_field(refused, "/status/lastEnding/reason", "PodsRefused");
         assert_mentions(&given_up["status"]["lastEnding"]["message"], &["PodSecurity"]);
         assert_eq!(counts(&given_up)[1], 0);
         cluster.kubectl("label namespace strict pod-security.kubernetes.io/enforce-", "").success();
+        // An edit ends its pause.
+        cluster.patch(refused, &json!({"spec": {"priority": 1}}));
         cluster.await_field(refused, "/status/phase", "Succeeded");
     });
 }
@@ -40,7 +41,7 @@ fn submit_what_pod_security_refuses(cluster: &Cluster) -> &'static str {
     let job = resource("LatticeJob", "refused", &format!("backoffLimit: 0, {}", shell("true")));
     cluster.kubectl("create -n strict -f -", &job).success();
     let path = "strict/latticejobs/refused";
-    assert_eq!(cluster.await_message(path, "PodSecurity")["status"]["phase"], "Pending");
+    cluster.await_message(path, "PodSecurity");
     path
 }
 
