@@ -1,6 +1,66 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: attemptlogs.logs.lattice.dev
+spec:
+  group: logs.lattice.dev
+  names:
+    kind: AttemptLog
+    plural: attemptlogs
+    singular: attemptlog
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          The last lines of a job's last attempt whose pods were deleted. It has the
+          job's name, and goes with it.
+        properties:
+          spec:
+            description: >-
+              The last lines of a job's last attempt whose pods were deleted. It has the
+              job's name, and goes with it.
+            properties:
+              attempt:
+                format: uint32
+                minimum: 0.0
+                type: integer
+              workers:
+                description: Those that failed come first.
+                items:
+                  properties:
+                    pod:
+                      type: string
+                    rank:
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    text:
+                      description: Of its main container.
+                      maxLength: 16384
+                      type: string
+                  required:
+                  - pod
+                  - text
+                  type: object
+                maxItems: 8
+                type: array
+            required:
+            - attempt
+            - workers
+            type: object
+        required:
+        - spec
+        title: AttemptLog
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: driftwatches.lattice.dev
 spec:
   group: lattice.dev
@@ -518,6 +578,18 @@ spec:
                     required:
                     - image
                     type: object
+                type: object
+              drain:
+                default:
+                  waitForJobs: false
+                description: What `kubectl drain` and other evictions do to jobs.
+                properties:
+                  waitForJobs:
+                    default: false
+                    description: >-
+                      Gives each GPU job that is not preemptible a PodDisruptionBudget, so that a
+                      drain waits for its end.
+                    type: boolean
                 type: object
               gpu:
                 default:
@@ -2163,6 +2235,11 @@ spec:
                     description: Set while the attempt's pods are being stopped.
                     nullable: true
                     properties:
+                      generation:
+                        description: Of the spec, when the attempt ended. An edit since then ends the pause.
+                        format: int64
+                        nullable: true
+                        type: integer
                       heldFor:
                         description: "For a preemption: the UID and attempt of the job that the freed GPUs are held for."
                         nullable: true
@@ -2361,6 +2438,11 @@ spec:
                 description: How the attempt before ended.
                 nullable: true
                 properties:
+                  generation:
+                    description: Of the spec, when the attempt ended. An edit since then ends the pause.
+                    format: int64
+                    nullable: true
+                    type: integer
                   heldFor:
                     description: "For a preemption: the UID and attempt of the job that the freed GPUs are held for."
                     nullable: true
@@ -2445,8 +2527,8 @@ spec:
           rule: >-
             size(self.metadata.name) + size('-worker-') + size(string(self.spec.workers -
             1)) <= 63
-        - message: "these cannot change after the job has started: containers, gpu, workers, completions, storage, mesh, queueName, models, nodeSelector, tolerations"
-          rule: "self.spec == oldSelf.spec || !has(oldSelf.status) || !has(oldSelf.status.attempts) || oldSelf.status.attempts == 0 || ((has(self.spec.containers) ? has(oldSelf.spec.containers) && self.spec.containers == oldSelf.spec.containers : !has(oldSelf.spec.containers)) && (has(self.spec.gpu) ? has(oldSelf.spec.gpu) && self.spec.gpu == oldSelf.spec.gpu : !has(oldSelf.spec.gpu)) && (has(self.spec.workers) ? has(oldSelf.spec.workers) && self.spec.workers == oldSelf.spec.workers : !has(oldSelf.spec.workers)) && (has(self.spec.completions) ? has(oldSelf.spec.completions) && self.spec.completions == oldSelf.spec.completions : !has(oldSelf.spec.completions)) && (has(self.spec.storage) ? has(oldSelf.spec.storage) && self.spec.storage == oldSelf.spec.storage : !has(oldSelf.spec.storage)) && (has(self.spec.mesh) ? has(oldSelf.spec.mesh) && self.spec.mesh == oldSelf.spec.mesh : !has(oldSelf.spec.mesh)) && (has(self.spec.queueName) ? has(oldSelf.spec.queueName) && self.spec.queueName == oldSelf.spec.queueName : !has(oldSelf.spec.queueName)) && (has(self.spec.models) ? has(oldSelf.spec.models) && self.spec.models == oldSelf.spec.models : !has(oldSelf.spec.models)) && (has(self.spec.nodeSelector) ? has(oldSelf.spec.nodeSelector) && self.spec.nodeSelector == oldSelf.spec.nodeSelector : !has(oldSelf.spec.nodeSelector)) && (has(self.spec.tolerations) ? has(oldSelf.spec.tolerations) && self.spec.tolerations == oldSelf.spec.tolerations : !has(oldSelf.spec.tolerations)))"
+        - message: "these cannot change after the job has started: containers, gpu, workers, completions, storage, mesh, queueName, models, nodeSelector, tolerations; all but queueName can again while it waits and holds no GPUs"
+          rule: "self.spec == oldSelf.spec || !has(oldSelf.status) || !has(oldSelf.status.attempts) || oldSelf.status.attempts == 0 || (!has(oldSelf.status.completionTime) && (!has(oldSelf.status.admission) || (!has(oldSelf.spec.gpu) && !has(self.spec.gpu) && !has(oldSelf.status.admission.runningSince))) && (has(self.spec.queueName) ? has(oldSelf.spec.queueName) && self.spec.queueName == oldSelf.spec.queueName : !has(oldSelf.spec.queueName))) || ((has(self.spec.containers) ? has(oldSelf.spec.containers) && self.spec.containers == oldSelf.spec.containers : !has(oldSelf.spec.containers)) && (has(self.spec.gpu) ? has(oldSelf.spec.gpu) && self.spec.gpu == oldSelf.spec.gpu : !has(oldSelf.spec.gpu)) && (has(self.spec.workers) ? has(oldSelf.spec.workers) && self.spec.workers == oldSelf.spec.workers : !has(oldSelf.spec.workers)) && (has(self.spec.completions) ? has(oldSelf.spec.completions) && self.spec.completions == oldSelf.spec.completions : !has(oldSelf.spec.completions)) && (has(self.spec.storage) ? has(oldSelf.spec.storage) && self.spec.storage == oldSelf.spec.storage : !has(oldSelf.spec.storage)) && (has(self.spec.mesh) ? has(oldSelf.spec.mesh) && self.spec.mesh == oldSelf.spec.mesh : !has(oldSelf.spec.mesh)) && (has(self.spec.queueName) ? has(oldSelf.spec.queueName) && self.spec.queueName == oldSelf.spec.queueName : !has(oldSelf.spec.queueName)) && (has(self.spec.models) ? has(oldSelf.spec.models) && self.spec.models == oldSelf.spec.models : !has(oldSelf.spec.models)) && (has(self.spec.nodeSelector) ? has(oldSelf.spec.nodeSelector) && self.spec.nodeSelector == oldSelf.spec.nodeSelector : !has(oldSelf.spec.nodeSelector)) && (has(self.spec.tolerations) ? has(oldSelf.spec.tolerations) && self.spec.tolerations == oldSelf.spec.tolerations : !has(oldSelf.spec.tolerations)))"
     served: true
     storage: true
     subresources:
@@ -4698,6 +4780,9 @@ spec:
                 - Attached
                 - Detaching
                 - Refused
+                type: string
+              reason:
+                description: One word for the message.
                 type: string
             type: object
         required:
