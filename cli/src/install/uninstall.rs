@@ -199,10 +199,15 @@ async fn clean(client: &Client, node: &Node) -> Result<bool, ClusterError> {
             .await,
         )?;
     }
-    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    let has_condition = conditions.any(|condition| condition.type_ == names::COMPLIANT_CONDITION);
+    let conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let ours = conditions.filter(|found| {
+        [names::COMPLIANT_CONDITION, names::SUSPECT_CONDITION].contains(&found.type_.as_str())
+    });
+    let deletions: Vec<_> =
+        ours.map(|found| json!({"type": found.type_, "$patch": "delete"})).collect();
+    let has_condition = !deletions.is_empty();
     if has_condition {
-        let removal = json!({"status": {"conditions": [{"type": names::COMPLIANT_CONDITION, "$patch": "delete"}]}});
+        let removal = json!({"status": {"conditions": deletions}});
         gone_is_fine(call(api.patch_status(&name, &params, &Patch::Strategic(removal))).await)?;
     }
     Ok(has_condition || !labels.is_empty())
