@@ -25,6 +25,7 @@ mod mesh;
 mod models;
 mod offline;
 mod peers;
+mod pod_spec;
 mod real;
 mod reference;
 mod released;

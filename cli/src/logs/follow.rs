@@ -36,14 +36,16 @@ fn state<'a>(pod: &'a Pod, container: &str) -> Option<&'a ContainerState> {
 }
 
 pub(super) async fn run(logs: &Logs<'_>, found: &Found) -> anyhow::Result<()> {
-    let (containers, workers) = match found {
-        Found::Job(job) => (&job.spec.containers, job.spec.workers),
+    let (containers, init_containers, workers) = match found {
+        Found::Job(job) => (&job.spec.containers, &job.spec.init_containers, job.spec.workers),
         Found::Service(service) => (
             &service.spec.containers,
+            &service.spec.init_containers,
             service.spec.replicas.max.unwrap_or(service.spec.replicas.min),
         ),
     };
     let is_known = containers.contains_key(&logs.container)
+        || init_containers.iter().any(|spec| spec.name.as_ref() == Some(&logs.container))
         || logs.container == lattice_controller::compile::GATE_CONTAINER;
     ensure!(is_known, "it has no container {}", logs.container);
     ensure!(logs.options.worker.is_none_or(|rank| rank < workers), "it has no worker of that rank");

@@ -99,7 +99,7 @@ impl Shared {
                 })
                 .collect(),
             resources: (!requests.is_empty())
-                .then(|| ContainerResources { requests, limits: BTreeMap::new() }),
+                .then(|| ContainerResources { requests, ..ContainerResources::default() }),
             ..ContainerSpec::default()
         };
         let are_arguments = self.command.first().is_some_and(|word| word.starts_with('-'));

@@ -63,6 +63,9 @@ pub struct GpuSettings {
     /// Absent: no cache.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model_cache: Option<ModelCache>,
+    /// DRA classes that workloads may claim besides their GPUs. Admission takes every node to have them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allowed_device_classes: Vec<String>,
 }
 
 impl Default for GpuSettings {
@@ -72,6 +75,7 @@ impl Default for GpuSettings {
             sharing: Sharing::default(),
             runtime_class_name: "nvidia".to_owned(),
             model_cache: None,
+            allowed_device_classes: Vec::new(),
         }
     }
 }
@@ -224,6 +228,9 @@ pub struct NetworkSettings {
     /// DNS servers besides kube-system's kube-dns pods, such as a node-local cache's 169.254.20.10/32.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub dns_cidrs: Vec<String>,
+    /// Annotations that workloads may put on their pods although they can escape policy or the mesh.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allowed_pod_annotations: Vec<String>,
 }
 
 impl Default for NetworkSettings {
@@ -232,6 +239,7 @@ impl Default for NetworkSettings {
             allow_from: Vec::new(),
             trust_domain: "cluster.local".to_owned(),
             dns_cidrs: Vec::new(),
+            allowed_pod_annotations: Vec::new(),
         }
     }
 }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{EnvVarSource, Probe, SecurityContext};
+use k8s_openapi::api::core::v1::{
+    EnvFromSource, EnvVarSource, Lifecycle, Probe, ResourceClaim, SecurityContext, VolumeMount,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +51,25 @@ pub struct ContainerSpec {
         {"rule": "!has(self.privileged) || !self.privileged", "message": "a privileged container would see every GPU"}
     ]))]
     pub security_context: Option<Box<SecurityContext>>,
+    /// For an init container.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// For an init container: Always makes it a sidecar.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = "^Always$"))]
+    pub restart_policy: Option<String>,
+    /// As in a pod.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), transform = super::rules::brief)]
+    pub env_from: Vec<EnvFromSource>,
+    /// As in a pod, of `volumes`. One at /dev/shm takes the place of Lattice's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), transform = super::rules::brief)]
+    pub volume_mounts: Vec<VolumeMount>,
+    /// As in a pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = super::rules::brief)]
+    pub lifecycle: Option<Box<Lifecycle>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -82,6 +103,10 @@ pub struct ContainerResources {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(transform = without_gpus)]
     pub limits: BTreeMap<String, Quantity>,
+    /// Of `resourceClaims`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), transform = super::rules::brief)]
+    pub claims: Vec<ResourceClaim>,
 }
 
 /// Resource names that give a GPU, or a part of one.

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Toleration;
+use k8s_openapi::api::core::v1::{Affinity, Toleration};
 use kube::{CustomResource, core::Rule};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -107,9 +107,37 @@ pub struct LatticeJobSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 3600))]
     pub termination_grace_period_seconds: Option<u32>,
-    /// Gives workers the token of the job's own ServiceAccount, which has no rights until they are bound.
+    /// Gives workers the token of their ServiceAccount.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub automount_service_account_token: bool,
+    /// The user's own. Absent: one is made, with no rights.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub service_account_name: Option<String>,
+    /// Labels for its pods.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 64))]
+    pub pod_labels: BTreeMap<String, String>,
+    /// Annotations for its pods. Those that bear on the network must be in the LatticeCluster's network.allowedPodAnnotations.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 64))]
+    pub pod_annotations: BTreeMap<String, String>,
+    /// As in a pod, but never a hostPath.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), transform = rules::brief)]
+    pub volumes: Vec<super::PodVolume>,
+    /// Containers with a name, which run in this order before the others. They get no GPU.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), transform = rules::brief)]
+    pub init_containers: Vec<super::ContainerSpec>,
+    /// As in a pod. The one pod affinity that a GPU job may require is that no two of its workers share a node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = rules::brief)]
+    pub affinity: Option<Box<Affinity>>,
+    /// Devices other than GPUs, of the classes in the LatticeCluster's gpu.allowedDeviceClasses.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub resource_claims: Vec<super::PodClaim>,
 }
 
 fn one() -> u32 {
@@ -133,7 +161,7 @@ fn name_fits_its_pods() -> Rule {
 }
 
 fn fixed_after_start() -> Rule {
-    const FIXED: [&str; 10] = [
+    const FIXED: [&str; 17] = [
         "containers",
         "gpu",
         "workers",
@@ -144,6 +172,13 @@ fn fixed_after_start() -> Rule {
         "models",
         "nodeSelector",
         "tolerations",
+        "serviceAccountName",
+        "podLabels",
+        "podAnnotations",
+        "volumes",
+        "initContainers",
+        "affinity",
+        "resourceClaims",
     ];
     let unchanged = FIXED.map(|field| rules::unchanged(&format!("spec.{field}"))).join(" && ");
     let is_new =

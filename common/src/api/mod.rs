@@ -13,6 +13,7 @@ mod network;
 mod node_controls;
 mod node_recipe;
 mod node_report;
+mod pod;
 mod rules;
 mod service;
 mod storage;
@@ -31,6 +32,7 @@ pub use network::*;
 pub use node_controls::*;
 pub use node_recipe::*;
 pub use node_report::*;
+pub use pod::*;
 pub use service::*;
 pub use storage::*;
 

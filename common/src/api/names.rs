@@ -70,3 +70,9 @@ pub const DEFAULT_STATE_DIR: &str = "/var/lib/lattice";
 pub const NO_SIDECAR_LABEL: &str = "sidecar.istio.io/inject";
 /// On our pods: `ambient` or `none`.
 pub const MESH_MODE_LABEL: &str = "istio.io/dataplane-mode";
+
+/// On a pod, or on its owner, in a managed namespace: what a LatticeJob's fields of these names say.
+pub const QUEUE_LABEL: &str = "lattice.dev/queue";
+pub const PRIORITY_LABEL: &str = "lattice.dev/priority";
+pub const PREEMPTIBLE_LABEL: &str = "lattice.dev/preemptible";
+pub const TIMEOUT_LABEL: &str = "lattice.dev/timeout";

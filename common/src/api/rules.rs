@@ -52,3 +52,13 @@ pub(super) fn duration(schema: &mut Schema) {
         [json!({"rule": "self.matches('[1-9]')", "message": "a duration must be above zero"})],
     );
 }
+
+/// Kubernetes' own text for every nested field would make the CRD too large for `kubectl apply`.
+pub(super) fn brief(schema: &mut Schema) {
+    fn strip(value: &mut Value) {
+        let Value::Object(fields) = value else { return };
+        fields.retain(|key, field| key != "description" || !field.is_string());
+        fields.values_mut().for_each(strip);
+    }
+    schema.as_object_mut().into_iter().flat_map(|fields| fields.values_mut()).for_each(strip);
+}

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Toleration;
+use k8s_openapi::api::core::v1::{Affinity, Toleration};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -82,6 +82,37 @@ pub struct LatticeServiceSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 3600))]
     pub termination_grace_period_seconds: Option<u32>,
+    /// Gives replicas the token of their ServiceAccount.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub automount_service_account_token: bool,
+    /// The user's own. Absent: one is made, with no rights.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub service_account_name: Option<String>,
+    /// Labels for its pods.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 64))]
+    pub pod_labels: BTreeMap<String, String>,
+    /// Annotations for its pods. Those that bear on the network must be in the LatticeCluster's network.allowedPodAnnotations.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 64))]
+    pub pod_annotations: BTreeMap<String, String>,
+    /// As in a pod, but never a hostPath.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), transform = rules::brief)]
+    pub volumes: Vec<super::PodVolume>,
+    /// Containers with a name, which run in this order before the others. They get no GPU.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), transform = rules::brief)]
+    pub init_containers: Vec<super::ContainerSpec>,
+    /// As in a pod. The one pod affinity that a GPU job may require is that no two of its workers share a node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = rules::brief)]
+    pub affinity: Option<Box<Affinity>>,
+    /// Devices other than GPUs, of the classes in the LatticeCluster's gpu.allowedDeviceClasses.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub resource_claims: Vec<super::PodClaim>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -192,6 +192,7 @@ fn capacity(gang: &Shape, ledger: &Ledger<'_>) -> String {
                 format!("another GPU model on {nodes}")
             }
             Mismatch::Label(key) => format!("the label {key} does not match on {nodes}"),
+            Mismatch::Affinity => format!("its node affinity does not match on {nodes}"),
             Mismatch::SplitGpus => format!("only shared or MIG GPUs on {nodes}"),
             Mismatch::Taint(key) => format!("the taint {key} is not tolerated on {nodes}"),
             Mismatch::Model { name, .. } => format!("{name} is missing on {nodes}"),

@@ -299,6 +299,7 @@ impl<'a> Ledger<'a> {
             amounts: amounts.map(|(name, amount)| (self.known_resource(name), *amount)).collect(),
             cards,
             milli: shape.gpu.milli,
+            is_one_per_node: shape.is_one_per_node,
         }
     }
 }

@@ -38,6 +38,7 @@ pub(super) struct Requests {
     pub(super) amounts: Vec<(usize, i64)>,
     pub(super) cards: Option<CardRequest>,
     pub(super) milli: i64,
+    pub(super) is_one_per_node: bool,
 }
 
 impl Resources {
@@ -67,6 +68,7 @@ impl Resources {
 
     /// How many workers fit, up to `most`, on a node whose whole is `total`.
     pub(super) fn fits(&self, need: &Requests, most: u32, total: &Self) -> u32 {
+        let most = if need.is_one_per_node { most.min(1) } else { most };
         let by_amounts = need
             .amounts
             .iter()

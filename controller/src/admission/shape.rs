@@ -18,7 +18,7 @@ use crate::{
     fleet::{
         devices::{self, Amounts},
         pods,
-        selection::{allows, holds},
+        selection::{self, allows, holds},
     },
     workload::{Gang, PodSet, lattice_job},
 };
@@ -45,6 +45,9 @@ pub struct Shape {
     /// Nodes to use only when no others fit.
     pub(super) avoided: Vec<String>,
     requirements: Vec<NodeSelectorRequirement>,
+    /// A node must match one of them. Empty: any node.
+    affinity: Vec<NodeSelectorTerm>,
+    pub(super) is_one_per_node: bool,
     tolerations: Vec<Toleration>,
     volumes: Vec<VolumeAffinity>,
     /// The name, version and node label of each model that must be on its nodes.
@@ -59,6 +62,7 @@ pub struct Shape {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Mismatch<'a> {
     Label(&'a str),
+    Affinity,
     SplitGpus,
     Taint(&'a str),
     Volume,
@@ -110,6 +114,9 @@ impl Shape {
         volumes: Vec<VolumeAffinity>,
     ) -> Self {
         let pod = template.spec.unwrap_or_default();
+        let affinity = selection::required(pod.affinity.as_ref()).to_vec();
+        let labels = template.metadata.and_then(|metadata| metadata.labels).unwrap_or_default();
+        let is_one_per_node = selection::is_one_per_node(pod.affinity.as_ref(), &labels);
         let mut requests = pods::requests(&pod);
         requests.insert("pods".to_owned(), 1);
         // These are fitted card by card.
@@ -136,8 +143,9 @@ impl Shape {
             least_memory_mib: None,
         });
         let of_gpus = (gpu.resource(), gpu.count > 0, gpu.grant == Grant::Whole);
-        let selection_key = digest(&(&requirements, &tolerations, &volumes, &models, of_gpus));
-        let preferences = (gang.prefers_idle_nodes, &gang.avoided_nodes);
+        let selection_key =
+            digest(&(&requirements, &affinity, &tolerations, &volumes, &models, of_gpus));
+        let preferences = (gang.prefers_idle_nodes, &gang.avoided_nodes, is_one_per_node);
         Self {
             key: digest(&(selection_key, count, preferences, &requests, &gpu)),
             workers: count,
@@ -149,6 +157,8 @@ impl Shape {
             gpu,
             requests,
             requirements,
+            affinity,
+            is_one_per_node,
             tolerations,
             volumes,
             models,
@@ -177,6 +187,9 @@ impl Shape {
             self.requirements.iter().find(|wanted| !holds(wanted, label(&wanted.key)))
         {
             return Some(Mismatch::Label(&unmet.key));
+        }
+        if !allows(&self.affinity, site.name, &site.labels) {
+            return Some(Mismatch::Affinity);
         }
         let is_split = |product: &str| product.contains("-MIG-") || product.ends_with("-SHARED");
         let wants_whole = self.gpu.grant == Grant::Whole && self.gpu.count > 0;

@@ -120,6 +120,8 @@ cache! {
             transform::dra_devices;
         dra_claims: DraClaim = watch(DRA, "ResourceClaim", "resourceclaims").when(uses_dra),
             transform::dra_claim;
+        device_classes: Vec<String> = watch(DRA, "ResourceClaimTemplate", "resourceclaimtemplates")
+            .when(allows_claims), transform::device_classes;
         default_queues: () = watch(KUEUE, "LocalQueue", "localqueues")
             .fields("metadata.name=default").add_on(uses_kueue), nothing;
         flavors: Flavor = watch(KUEUE, "ResourceFlavor", "resourceflavors").add_on(uses_kueue),
@@ -157,6 +159,10 @@ fn uses_dra(cache: &Cache, _: &Options) -> bool {
     cache.clusters.all().iter().any(|cluster| cluster.spec.gpu.sharing.mode == SharingMode::Dra)
 }
 
+fn allows_claims(cache: &Cache, _: &Options) -> bool {
+    cache.clusters.all().iter().any(|cluster| !cluster.spec.gpu.allowed_device_classes.is_empty())
+}
+
 fn has_model_cache(cache: &Cache, _: &Options) -> bool {
     cache.clusters.all().iter().any(|cluster| cluster.spec.gpu.model_cache.is_some())
 }
@@ -174,8 +180,9 @@ impl Cache {
         self.sources.iter().map(|(_, store)| &**store)
     }
 
+    /// Of a kind that is watched twice, the store of our own children.
     pub(crate) fn store(&self, kind: Kind) -> Option<&dyn Watched> {
-        self.stores().find(|store| store.kind() == kind)
+        self.stores().filter(|store| store.kind() == kind).last()
     }
 
     /// The store of a compiled object's kind.

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use k8s_openapi::api::core::v1::{Event, Node, ResourceQuota};
+use k8s_openapi::api::resource::v1::{DeviceRequest, ResourceClaimTemplate};
 use kube::Resource;
 use lattice_common::{api::NodeReport, snapshot::SectionPool, text::shortened};
 use serde::de::DeserializeOwned;
@@ -92,6 +93,18 @@ pub(super) fn dra_devices(raw: &Raw<'_>) -> Result<Option<Vec<DraDevice>>> {
 
 pub(super) fn dra_claim(raw: &Raw<'_>) -> Result<Option<DraClaim>> {
     Ok(Some(DraClaim::from(&raw.decode()?)))
+}
+
+/// The class of each device that a ResourceClaimTemplate may ask for.
+pub(super) fn device_classes(raw: &Raw<'_>) -> Result<Option<Vec<String>>> {
+    let template: ResourceClaimTemplate = raw.decode()?;
+    let requests = template.spec.spec.devices.and_then(|devices| devices.requests);
+    let of_request = |request: DeviceRequest| {
+        let alternatives =
+            request.first_available.into_iter().flatten().map(|one| one.device_class_name);
+        request.exactly.map(|one| one.device_class_name).into_iter().chain(alternatives)
+    };
+    Ok(Some(requests.into_iter().flatten().flat_map(of_request).collect()))
 }
 
 pub(super) fn flavor(raw: &Raw<'_>) -> Result<Option<Flavor>> {

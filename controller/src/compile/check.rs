@@ -12,7 +12,8 @@ use lattice_common::{
 use super::{GATE_CONTAINER, Platform, Workload};
 
 /// Each would show a container GPUs that it was not given, or lift its limits.
-const FORBIDDEN_VARIABLES: [&str; 2] = ["NVIDIA_VISIBLE_DEVICES", "CUDA_DISABLE_CONTROL"];
+pub(super) const FORBIDDEN_VARIABLES: [&str; 2] =
+    ["NVIDIA_VISIBLE_DEVICES", "CUDA_DISABLE_CONTROL"];
 /// Those that Pod Security's baseline allows and that reach no device, and what RDMA and profilers need.
 const ALLOWED_CAPABILITIES: [&str; 14] = [
     "AUDIT_WRITE",
@@ -42,7 +43,7 @@ pub(super) fn positive(quantity: &Quantity, path: &str) -> Result<i64, FieldErro
     require(amount > 0, path, "must be above zero").map(|()| amount)
 }
 
-fn is_dns_label(name: &str) -> bool {
+pub(super) fn is_dns_label(name: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     (1..=63).contains(&name.len())
         && name.bytes().all(allowed)
@@ -57,7 +58,7 @@ pub(super) fn is_port_name(name: &str) -> bool {
         && !name.contains("--")
 }
 
-const LABEL_FORM: &str = "must be at most 63 lower-case letters, digits and dashes";
+pub(super) const LABEL_FORM: &str = "must be at most 63 lower-case letters, digits and dashes";
 
 pub(super) fn workload(workload: &Workload<'_>, platform: &Platform) -> Checked {
     let name = &workload.id.name;
@@ -137,7 +138,7 @@ pub(super) fn workload(workload: &Workload<'_>, platform: &Platform) -> Checked 
     super::models::check(workload, platform)
 }
 
-fn container(spec: &ContainerSpec) -> Checked {
+pub(super) fn container(spec: &ContainerSpec) -> Checked {
     require(
         !spec.image.is_empty() && !spec.image.contains(char::is_whitespace),
         "image",

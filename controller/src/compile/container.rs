@@ -72,7 +72,12 @@ pub(super) fn of_user(
         readiness_probe: spec.readiness_probe.as_deref().cloned(),
         liveness_probe: spec.liveness_probe.as_deref().cloned(),
         security_context: spec.security_context.as_deref().cloned(),
-        volume_mounts: some_if_any(volumes.iter().map(|found| found.mount.clone()).collect()),
+        volume_mounts: some_if_any(
+            volumes.iter().map(|found| &found.mount).chain(&spec.volume_mounts).cloned().collect(),
+        ),
+        env_from: some_if_any(spec.env_from.clone()),
+        lifecycle: spec.lifecycle.as_deref().cloned(),
+        restart_policy: spec.restart_policy.clone(),
         termination_message_policy: Some("FallbackToLogsOnError".to_owned()),
         ..Container::default()
     }
@@ -125,7 +130,13 @@ fn resources(spec: &ContainerSpec, gpu: Option<&GpuRequest>) -> Option<ResourceR
     let resources = ResourceRequirements {
         requests: (!requests.is_empty()).then_some(requests),
         limits: (!limits.is_empty()).then_some(limits),
-        claims: is_dra.then(|| vec![ResourceClaim { name: GPU_CLAIM.to_owned(), request: None }]),
+        claims: some_if_any(
+            is_dra
+                .then(|| ResourceClaim { name: GPU_CLAIM.to_owned(), request: None })
+                .into_iter()
+                .chain(given.claims)
+                .collect(),
+        ),
     };
     (resources != ResourceRequirements::default()).then_some(resources)
 }

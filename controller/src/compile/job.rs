@@ -52,6 +52,9 @@ pub fn check(job: &LatticeJob, platform: &Platform) -> Result<Option<GpuRequest>
         .transpose()
         .map_err(|error| FieldError::new("spec.timeout", error))?;
     check_volumes(spec, platform)?;
+    let storage: Vec<_> =
+        volumes(spec).map(|(role, volume)| (role, volume.mount_path.as_str())).collect();
+    super::pod_check::check(&workload, platform, &storage)?;
     launcher::check(spec)?;
     let gpu = spec.gpu.as_ref().map(|gpu| gpu::resolve(gpu, platform)).transpose()?;
     platform.permits(spec.mesh).map(|()| gpu)
@@ -69,6 +72,9 @@ fn volumes(spec: &LatticeJobSpec) -> impl Iterator<Item = (&'static str, &JobVol
 pub fn claim_names(job: &LatticeJob) -> impl Iterator<Item = (String, bool)> {
     volumes(&job.spec)
         .map(|(role, volume)| (claim_name(job, role, volume), volume.claim_name.is_none()))
+        .chain(job.spec.volumes.iter().filter_map(|volume| {
+            Some((volume.persistent_volume_claim.as_ref()?.claim_name.clone(), false))
+        }))
 }
 
 fn claim_name(job: &LatticeJob, role: &str, volume: &JobVolume) -> String {
@@ -114,7 +120,7 @@ fn check_volumes(spec: &LatticeJobSpec, platform: &Platform) -> Checked {
 pub fn supporting(job: &LatticeJob, platform: &Platform, peers: &Peers) -> Vec<Value> {
     let workload = Workload::from(job);
     let mut objects = network::policies(&workload, platform, peers);
-    objects.push(workload.service_account());
+    objects.extend(workload.service_account());
     for (role, volume) in volumes(&job.spec).filter(|(_, volume)| volume.claim_name.is_none()) {
         // With no owner, it outlives the job.
         let unowned = Workload { uid: None, ..workload.clone() };
@@ -202,8 +208,6 @@ pub(crate) fn pod_template(
     });
     Template { workload, platform, gpu, placement, env, volumes: volumes.collect() }.build(|pod| {
         pod.restart_policy = Some("Never".to_owned());
-        pod.automount_service_account_token =
-            job.spec.automount_service_account_token.then_some(true);
         if let (Placement::Compliant, Some(status)) = (placement, &job.status) {
             super::placement::avoid(&mut pod.affinity, &status.avoided_nodes);
         }

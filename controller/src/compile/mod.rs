@@ -16,6 +16,8 @@ mod network;
 pub(crate) mod placement;
 mod platform;
 mod pod;
+mod pod_check;
+mod pod_keys;
 mod ports;
 mod probes;
 mod servers;

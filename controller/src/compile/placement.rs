@@ -13,9 +13,10 @@ use super::{
     gpu::{GpuRequest, Grant, requirement, split_product_labels},
     some_if_any,
 };
-use crate::fleet::{devices, selection};
-
-const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+use crate::fleet::{
+    devices,
+    selection::{self, HOSTNAME_LABEL},
+};
 
 /// Which nodes a GPU pod may use.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -63,7 +64,27 @@ pub(super) fn avoid(affinity: &mut Option<Affinity>, nodes: &[String]) {
 }
 
 impl Placement {
+    /// With the workload's own.
     pub(super) fn affinity(
+        &self,
+        workload: &Workload<'_>,
+        platform: &Platform,
+        gpu: Option<&GpuRequest>,
+    ) -> Option<Affinity> {
+        let ours = self.required_nodes(workload, platform, gpu);
+        let Some(mut own) = workload.affinity.cloned() else { return ours };
+        let terms =
+            selection::both(selection::required(ours.as_ref()), selection::required(Some(&own)));
+        if !terms.is_empty() {
+            own.node_affinity
+                .get_or_insert_default()
+                .required_during_scheduling_ignored_during_execution =
+                Some(NodeSelector { node_selector_terms: terms });
+        }
+        Some(own)
+    }
+
+    fn required_nodes(
         &self,
         workload: &Workload<'_>,
         platform: &Platform,
@@ -74,7 +95,9 @@ impl Placement {
         let Self::Planned(nodes) = self else {
             return requiring(suitable_nodes(workload, platform, gpu, of_gpus));
         };
-        let Some(hosts) = nodes.values().cloned().collect::<Option<Vec<_>>>() else {
+        let Some(hosts) =
+            nodes.values().cloned().collect::<Option<Vec<_>>>().filter(|hosts| !hosts.is_empty())
+        else {
             // A field selector takes one name at a time.
             return requiring(nodes.keys().map(|name| only_node(name)).collect());
         };

@@ -13,7 +13,7 @@ use super::{
     Placement, Platform, Workload, container,
     gpu::{GpuRequest, Grant},
     models, mounts, some_if_any,
-    volume::Mounted,
+    volume::{self, Mounted, SHM_PATH, SHM_VOLUME},
 };
 use crate::fleet::devices;
 
@@ -52,7 +52,8 @@ impl Template<'_> {
 
     fn metadata(&self) -> ObjectMeta {
         let workload = self.workload;
-        let mut labels = workload.labels();
+        let mut labels = workload.pod_labels.clone();
+        labels.extend(workload.labels());
         let mode = if self.platform.meshes(workload.mesh) { "ambient" } else { "none" };
         labels.insert(names::MESH_MODE_LABEL.to_owned(), mode.to_owned());
         if workload.template_version > 1 {
@@ -67,10 +68,11 @@ impl Template<'_> {
             (names::MODELS_ANNOTATION, models.as_deref()),
             (names::WORKLOAD_ANNOTATION, workload.uid),
         ];
-        let annotations: BTreeMap<_, _> = annotations
+        let ours = annotations
             .into_iter()
-            .filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned())))
-            .collect();
+            .filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned())));
+        let annotations: BTreeMap<_, _> =
+            workload.pod_annotations.clone().into_iter().chain(ours).collect();
         ObjectMeta { labels: Some(labels), annotations: Some(annotations), ..ObjectMeta::default() }
     }
 
@@ -84,10 +86,19 @@ impl Template<'_> {
             let gpu = self.gpu.filter(|_| name == workload.main_container());
             containers.push(container::of_user(name, spec, gpu, &self.env, &self.volumes));
         }
-        let mut init_containers = Vec::new();
+        let of_init = |spec: &ContainerSpec| {
+            container::of_user(
+                spec.name.as_deref().unwrap_or_default(),
+                spec,
+                None,
+                &self.env,
+                &self.volumes,
+            )
+        };
+        let mut init_containers: Vec<_> = workload.init_containers.iter().map(of_init).collect();
         if let (Some(settings), Some(_)) = (&platform.spec.compliance.gate, self.gpu) {
             let (gate, volume) = container::gate(settings, platform);
-            init_containers.push(gate);
+            init_containers.insert(0, gate);
             self.volumes.push(volume);
         }
         let claim = workload.claim_template(self.gpu).map(|template| PodResourceClaim {
@@ -95,13 +106,21 @@ impl Template<'_> {
             resource_claim_template_name: template["metadata"]["name"].as_str().map(str::to_owned),
             resource_claim_name: None,
         });
+        let own_claims = workload.claims.iter().map(|claim| PodResourceClaim {
+            name: claim.name.clone(),
+            resource_claim_template_name: Some(claim.resource_claim_template_name.clone()),
+            resource_claim_name: None,
+        });
+        let own_volumes = workload.volumes.iter().map(volume::of_user);
         let pull_secrets = workload
             .pull_secrets
             .iter()
             .map(|secret| LocalObjectReference { name: secret.name.clone() });
         let runtime_class = &platform.spec.gpu.runtime_class_name;
         PodSpec {
-            service_account_name: Some(workload.id.name.clone()),
+            service_account_name: Some(workload.account_name().to_owned()),
+            automount_service_account_token: (workload.has_token || workload.own_account.is_some())
+                .then_some(workload.has_token),
             // A Service named vllm would otherwise set VLLM_PORT, which vLLM takes for its own.
             enable_service_links: Some(false),
             runtime_class_name: (self.gpu.is_some() && !runtime_class.is_empty())
@@ -113,10 +132,12 @@ impl Template<'_> {
                 .then(|| workload.node_selector.clone()),
             affinity: self.placement.affinity(workload, platform, self.gpu),
             tolerations: some_if_any(workload.pod_tolerations()),
-            resource_claims: claim.map(|claim| vec![claim]),
+            resource_claims: some_if_any(claim.into_iter().chain(own_claims).collect()),
             init_containers: some_if_any(init_containers),
             containers,
-            volumes: some_if_any(self.volumes.into_iter().map(|found| found.volume).collect()),
+            volumes: some_if_any(
+                self.volumes.into_iter().map(|found| found.volume).chain(own_volumes).collect(),
+            ),
             ..PodSpec::default()
         }
     }
@@ -135,7 +156,7 @@ impl Template<'_> {
     fn shared_memory(&self) -> Option<Mounted> {
         // NVIDIA's plugin mounts the MPS daemon's own there, and ours would hide it.
         let is_mps = self.gpu.is_some_and(|gpu| matches!(gpu.grant, Grant::Mps { .. }));
-        if is_mps && self.workload.template_version > 1 {
+        if (is_mps && self.workload.template_version > 1) || self.workload.has_own_shm() {
             return None;
         }
         let containers = self.workload.containers;
@@ -148,7 +169,7 @@ impl Template<'_> {
             _ => SHM_MIB_FOR_EACH_GPU * self.gpu?.count,
         };
         let size = if mib % 1024 == 0 { format!("{}Gi", mib / 1024) } else { format!("{mib}Mi") };
-        Some(Mounted::memory("shm", "/dev/shm", size))
+        Some(Mounted::memory(SHM_VOLUME, SHM_PATH, size))
     }
 }
 

@@ -46,6 +46,7 @@ pub fn check(
 ) -> Result<Option<GpuRequest>, FieldError> {
     let (spec, replicas) = (&service.spec, &service.spec.replicas);
     check::workload(&Workload::from(service), platform)?;
+    super::pod_check::check(&Workload::from(service), platform, &[])?;
     require(
         replicas.max.is_none_or(|max| max >= replicas.min),
         "spec.replicas.max",
@@ -124,7 +125,7 @@ pub fn render(
     let (spec, workload) = (&service.spec, Workload::from(service));
     let (name, selector) = (&workload.id.name, workload.id.selector());
     let mut objects = policies(service, platform, peers);
-    objects.push(workload.service_account());
+    objects.extend(workload.service_account());
     objects.extend(workload.claim_template(gpu.as_ref()));
     let listed = |(name, port): (String, ServicePort)| json!({"name": name, "port": port.port, "targetPort": target(port), "protocol": port.protocol});
     let service_ports: Vec<_> = ports(service).into_iter().map(listed).collect();

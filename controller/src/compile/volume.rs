@@ -9,7 +9,38 @@ use k8s_openapi::{
     },
     apimachinery::pkg::api::resource::Quantity,
 };
-use lattice_common::mounts::DRIVER;
+use lattice_common::{api::PodVolume, mounts::DRIVER};
+
+use super::Workload;
+
+pub(super) const SHM_VOLUME: &str = "shm";
+pub(super) const SHM_PATH: &str = "/dev/shm";
+
+impl Workload<'_> {
+    pub(super) fn has_own_shm(&self) -> bool {
+        let mut mounts = self.all_containers().flat_map(|(_, spec)| &spec.volume_mounts);
+        mounts
+            .any(|mount| std::path::Path::new(&mount.mount_path) == std::path::Path::new(SHM_PATH))
+    }
+}
+
+pub(super) fn of_user(volume: &PodVolume) -> Volume {
+    let own = volume.clone();
+    Volume {
+        name: own.name,
+        config_map: own.config_map,
+        secret: own.secret,
+        empty_dir: own.empty_dir,
+        persistent_volume_claim: own.persistent_volume_claim,
+        ephemeral: own.ephemeral.map(|source| *source),
+        projected: own.projected,
+        downward_api: own.downward_api,
+        nfs: own.nfs,
+        csi: own.csi,
+        image: own.image,
+        ..Volume::default()
+    }
+}
 
 pub(crate) struct Mounted {
     pub(crate) volume: Volume,

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Toleration;
+use k8s_openapi::api::core::v1::{Affinity, Toleration};
 use lattice_common::api::{
-    API_VERSION, Attach, Caller, Containers, Dependency, GpuSpec, JobVolume, LatticeJob,
-    LatticeService, Protocol, SecretName, names,
+    API_VERSION, Attach, Caller, ContainerSpec, Containers, Dependency, GpuSpec, JobVolume,
+    LatticeJob, LatticeService, PodClaim, PodVolume, Protocol, SecretName, names,
 };
 use serde_json::{Value, json};
 
@@ -73,6 +73,13 @@ pub struct Workload<'a> {
     pub(super) template_version: u32,
     /// Its pods get a token for the API server.
     pub(super) has_token: bool,
+    pub(super) own_account: Option<&'a str>,
+    pub(super) pod_labels: &'a BTreeMap<String, String>,
+    pub(super) pod_annotations: &'a BTreeMap<String, String>,
+    pub(super) volumes: &'a [PodVolume],
+    pub(super) init_containers: &'a [ContainerSpec],
+    pub(super) affinity: Option<&'a Affinity>,
+    pub(crate) claims: &'a [PodClaim],
 }
 
 impl<'a> From<&'a LatticeJob> for Workload<'a> {
@@ -96,6 +103,13 @@ impl<'a> From<&'a LatticeJob> for Workload<'a> {
             node_selector: &spec.node_selector,
             tolerations: &spec.tolerations,
             grace_seconds: spec.termination_grace_period_seconds,
+            own_account: spec.service_account_name.as_deref(),
+            pod_labels: &spec.pod_labels,
+            pod_annotations: &spec.pod_annotations,
+            volumes: &spec.volumes,
+            init_containers: &spec.init_containers,
+            affinity: spec.affinity.as_deref(),
+            claims: &spec.resource_claims,
             ports: spec
                 .containers
                 .values()
@@ -119,7 +133,7 @@ impl<'a> From<&'a LatticeService> for Workload<'a> {
             allow_from: &spec.allow_from,
             attachments: &spec.attachments,
             output: None,
-            has_token: false,
+            has_token: spec.automount_service_account_token,
             template_version: super::version::template_version(service),
             forwards: super::ports::ports(service)
                 .values()
@@ -130,6 +144,13 @@ impl<'a> From<&'a LatticeService> for Workload<'a> {
             node_selector: &spec.node_selector,
             tolerations: &spec.tolerations,
             grace_seconds: spec.termination_grace_period_seconds,
+            own_account: spec.service_account_name.as_deref(),
+            pod_labels: &spec.pod_labels,
+            pod_annotations: &spec.pod_annotations,
+            volumes: &spec.volumes,
+            init_containers: &spec.init_containers,
+            affinity: spec.affinity.as_deref(),
+            claims: &spec.resource_claims,
             ports: super::ports::ports(service)
                 .values()
                 .map(|port| (port.target_port.unwrap_or(port.port), port.protocol))
@@ -160,10 +181,27 @@ impl Workload<'_> {
         super::pruned(object)
     }
 
-    /// Its identity in the mesh. It has no rights, and so needs no token.
-    pub(super) fn service_account(&self) -> Value {
+    /// Its identity in the mesh.
+    pub(super) fn account_name(&self) -> &str {
+        self.own_account.unwrap_or(&self.id.name)
+    }
+
+    /// Unless it has the user's own. It has no rights, and so needs no token.
+    pub(super) fn service_account(&self) -> Option<Value> {
         let mut account = self.child("v1", "ServiceAccount", &self.id.name, Value::Null);
         account["automountServiceAccountToken"] = false.into();
-        account
+        self.own_account.is_none().then_some(account)
+    }
+
+    /// Each with the path of its spec.
+    pub(super) fn all_containers(&self) -> impl Iterator<Item = (String, &ContainerSpec)> {
+        let init = self
+            .init_containers
+            .iter()
+            .enumerate()
+            .map(|(index, spec)| (format!("spec.initContainers[{index}]"), spec));
+        init.chain(
+            self.containers.iter().map(|(name, spec)| (format!("spec.containers.{name}"), &**spec)),
+        )
     }
 }

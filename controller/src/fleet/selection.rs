@@ -2,7 +2,48 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm};
+use k8s_openapi::api::core::v1::{
+    Affinity, NodeSelectorRequirement, NodeSelectorTerm, PodAffinityTerm,
+};
+use kube::core::{Selector, SelectorExt};
+
+pub(crate) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+
+pub(crate) fn required(affinity: Option<&Affinity>) -> &[NodeSelectorTerm] {
+    let selector = affinity.and_then(|affinity| {
+        affinity
+            .node_affinity
+            .as_ref()?
+            .required_during_scheduling_ignored_during_execution
+            .as_ref()
+    });
+    selector.map_or(&[], |selector| &selector.node_selector_terms)
+}
+
+/// The pods that it must not be near.
+pub(crate) fn repelled(affinity: Option<&Affinity>) -> &[PodAffinityTerm] {
+    affinity
+        .and_then(|affinity| {
+            affinity
+                .pod_anti_affinity
+                .as_ref()?
+                .required_during_scheduling_ignored_during_execution
+                .as_deref()
+        })
+        .unwrap_or_default()
+}
+
+/// Whether pods with these labels keep each other off their node.
+pub(crate) fn is_one_per_node(
+    affinity: Option<&Affinity>,
+    labels: &BTreeMap<String, String>,
+) -> bool {
+    repelled(affinity).iter().filter(|term| term.topology_key == HOSTNAME_LABEL).any(|term| {
+        let selector =
+            term.label_selector.clone().and_then(|selector| Selector::try_from(selector).ok());
+        selector.is_some_and(|selector| selector.matches(labels))
+    })
+}
 
 pub(crate) fn holds(wanted: &NodeSelectorRequirement, found: Option<&str>) -> bool {
     let values = wanted.values.as_deref().unwrap_or_default();

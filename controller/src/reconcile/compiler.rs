@@ -3,8 +3,8 @@
 use kube::api::ObjectMeta;
 
 use crate::{
-    cache::{MOST_SPEC_BYTES, digest},
-    compile::{Peers, Platform, WorkloadId, WorkloadKind},
+    cache::{Cache, MOST_SPEC_BYTES, digest},
+    compile::{Peers, Platform, Workload, WorkloadId, WorkloadKind},
 };
 
 pub(crate) struct Compiler {
@@ -35,6 +35,30 @@ impl Compiler {
         let peers = has_dependencies.then_some(self.peers_version);
         digest(&(&metadata.uid, metadata.generation, self.check_basis(kind, metadata), peers))
     }
+}
+
+/// A template is its tenant's to write, and could ask for GPUs that no queue counts.
+pub(super) fn check_claims(
+    cache: &Cache,
+    platform: &Platform,
+    workload: &Workload<'_>,
+) -> Result<(), String> {
+    const LIST: &str =
+        "the operator must list its device class in the LatticeCluster's gpu.allowedDeviceClasses";
+    let allowed = &platform.spec.gpu.allowed_device_classes;
+    for (index, claim) in workload.claims.iter().enumerate() {
+        let name = &claim.resource_claim_template_name;
+        let why = match cache.device_classes.get(&workload.id.namespace, name) {
+            _ if allowed.is_empty() => LIST.to_owned(),
+            None => format!("the ResourceClaimTemplate {name} does not exist"),
+            Some(classes) => match classes.iter().find(|class| !allowed.contains(class)) {
+                Some(class) => format!("{name} asks for {class}; {LIST}"),
+                None => continue,
+            },
+        };
+        return Err(format!("spec.resourceClaims[{index}]: {why}"));
+    }
+    Ok(())
 }
 
 pub(super) fn too_large(bytes: usize) -> String {

@@ -10,11 +10,11 @@ use serde_json::Value;
 use super::{
     Context,
     children::{self, Desired},
-    compiler::{Compiler, too_large},
+    compiler::{Compiler, check_claims, too_large},
     context::event,
 };
 use crate::{
-    cache::{Cached, Child},
+    cache::{Cached, Child, Watched, digest},
     compile::{Workload, WorkloadKind, closed_dependencies, service},
     fleet::{Fleet, pods::PodFacts},
     lifecycle::{
@@ -161,6 +161,9 @@ impl Tracked {
             &service.metadata,
             !service.spec.resources.is_empty(),
         );
+        let of_claims = (!service.spec.resource_claims.is_empty())
+            .then(|| context.cache.device_classes.version());
+        let basis = digest(&(basis, of_claims));
         let mut compiled = None;
         if self.desired.as_ref().is_none_or(|desired| desired.basis != basis) {
             let objects = self.compile(context, compiler, service, uid);
@@ -203,8 +206,12 @@ impl Tracked {
         let platform = compiler.platform.for_service(service);
         let rendered = match service.oversize {
             Some(bytes) => Err(too_large(bytes)),
-            None => service::render(service, &platform, &compiler.peers)
-                .map_err(|error| error.to_string()),
+            None => {
+                check_claims(context.cache, &platform, &Workload::from(&**service)).and_then(|()| {
+                    service::render(service, &platform, &compiler.peers)
+                        .map_err(|error| error.to_string())
+                })
+            }
         };
         self.refusal = rendered.as_ref().err().cloned();
         // What runs goes on running, but a dependency that was withdrawn must still close.

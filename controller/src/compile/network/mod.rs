@@ -50,11 +50,11 @@ impl Rule {
         Self { party, ports: ports.to_vec(), account: None, tunnelled: false }
     }
 
-    fn with_workload(id: &WorkloadId, ports: Vec<Port>, tunnelled: bool) -> Self {
+    fn with_workload(id: &WorkloadId, account: &str, ports: Vec<Port>, tunnelled: bool) -> Self {
         Self {
             party: Party::Pods { namespace: id.namespace.clone(), labels: id.selector() },
             ports,
-            account: Some(id.name.clone()),
+            account: Some(account.to_owned()),
             tunnelled,
         }
     }
@@ -82,6 +82,7 @@ struct Peer {
     ports: Vec<Port>,
     forwards: BTreeMap<u16, u16>,
     meshed: bool,
+    account: String,
 }
 
 /// What every workload declares, so that a call opens only when both sides do.
@@ -95,6 +96,7 @@ impl Peers {
             ports: workload.ports.clone(),
             forwards: workload.forwards.clone(),
             meshed: platform.meshes(workload.mesh),
+            account: workload.account_name().to_owned(),
         };
         self.0.insert(workload.id.clone(), peer);
     }
@@ -157,7 +159,7 @@ fn calls(
         {
             ports = vec![port];
         }
-        Ok(Rule::with_workload(other, ports, meshed && peer.meshed))
+        Ok(Rule::with_workload(other, &peer.account, ports, meshed && peer.meshed))
     };
     declared(&workload.id, workload.dependencies, direction)
         .map(|(other, ours)| (other.clone(), open(&other, ours)))
@@ -197,7 +199,7 @@ pub fn callers(workload: &Workload<'_>, platform: &Platform) -> Vec<String> {
 fn rules(workload: &Workload<'_>, platform: &Platform, peers: &Peers) -> Rules {
     let meshed = platform.meshes(workload.mesh);
     let within = (workload.id.kind == WorkloadKind::Job)
-        .then(|| Rule::with_workload(&workload.id, Vec::new(), meshed));
+        .then(|| Rule::with_workload(&workload.id, workload.account_name(), Vec::new(), meshed));
     let open = |direction| {
         within.clone().into_iter().chain(
             calls(workload, meshed, peers, direction).into_iter().filter_map(|(_, call)| call.ok()),

@@ -9,7 +9,7 @@ use crate::{
     reconcile::{
         Context,
         candidate::QueuePolicy,
-        compiler::{Compiler, too_large},
+        compiler::{Compiler, check_claims, too_large},
         context::STATUS,
         job_status,
     },
@@ -64,7 +64,14 @@ pub(super) fn check(
 ) {
     let (cache, job) = (context.cache, &info.job);
     let mut basis = compiler.check_basis(WorkloadKind::Job, &job.metadata);
-    if job.spec.storage.is_some() || info.is_linked || basis != compiler.platform_version {
+    if !job.spec.resource_claims.is_empty() {
+        basis = digest(&(basis, cache.device_classes.version()));
+    }
+    if job.spec.storage.is_some()
+        || !job.spec.volumes.is_empty()
+        || info.is_linked
+        || basis != compiler.platform_version
+    {
         basis = digest(&(basis, cache.claims.version(), cache.volumes.version()));
     }
     let has_quota = !cache.quotas.in_namespace(info.namespace()).is_empty();
@@ -111,6 +118,7 @@ fn resolve(
         return Err(too_large(bytes));
     }
     let gpu = job::check(found, platform).map_err(|error| error.to_string())?;
+    check_claims(cache, platform, &Workload::from(found))?;
     let attached = platform.attached(&Workload::from(found)).unwrap_or_default();
     let settled = attached.iter().filter_map(|attached| attached.only_node.as_deref());
     let mut volumes: Vec<_> = settled
@@ -126,9 +134,7 @@ fn resolve(
             }
             None if is_ours => {}
             None => {
-                return Err(format!(
-                    "spec.storage: the PersistentVolumeClaim {name} does not exist; create it"
-                ));
+                return Err(format!("the PersistentVolumeClaim {name} does not exist; create it"));
             }
         }
     }
