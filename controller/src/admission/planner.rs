@@ -133,17 +133,19 @@ struct PlanningCycle<'a, 'm> {
 }
 
 pub fn plan(input: &Input<'_>, memory: &mut PlannerState) -> Plan {
-    plan_within(input, memory, &mut Unlimited)
+    plan_within(input, memory, &mut Unlimited, &[])
 }
 
+/// `reclaimable` says, by admitted job, whether it may be stopped as a borrower although it is not evictable.
 pub(crate) fn plan_within(
     input: &Input<'_>,
     memory: &mut PlannerState,
     limits: &mut impl Limits,
+    reclaimable: &[bool],
 ) -> Plan {
     let was_reserved = std::mem::take(&mut memory.reserved);
     let (mut order, shapes) = Order::of(input, &was_reserved);
-    let mut pass = PlanningCycle::new(input, &shapes, memory);
+    let mut pass = PlanningCycle::new(input, &shapes, memory, reclaimable);
     pass.reservations.held_before = was_reserved;
     order.begin(|queue| pass.share(queue));
     while let Some(turn) = order.current() {
@@ -167,7 +169,12 @@ pub(crate) fn plan_within(
 }
 
 impl<'a, 'm> PlanningCycle<'a, 'm> {
-    fn new(input: &'a Input<'a>, shapes: &[&'a Shape], memory: &'m mut PlannerState) -> Self {
+    fn new(
+        input: &'a Input<'a>,
+        shapes: &[&'a Shape],
+        memory: &'m mut PlannerState,
+        reclaimable: &'a [bool],
+    ) -> Self {
         let mut usage = vec![Usage::default(); input.policy.queues.len()];
         for (queue, job) in input.admitted.iter().filter_map(|job| Some((job.queue?, job))) {
             usage[queue].held += job.milli;
@@ -179,7 +186,7 @@ impl<'a, 'm> PlanningCycle<'a, 'm> {
                 shapes,
                 input.policy.topology_label.as_deref(),
             ),
-            preemption: Preemption::new(input),
+            preemption: Preemption::new(input, reclaimable),
             reservations: Reservations::default(),
             // A search can visit every node, so a large fleet spreads them over several passes.
             searches_left: (10_000 / input.ledger.sites.len().max(1)).max(2),

@@ -53,6 +53,50 @@ pub(super) fn unit_warning(queue: &str, guarantee: u32, cap: u32) -> Option<Stri
     ))
 }
 
+/// A queue as the policy has it. [`Queue`]'s own fields are fixed by its release.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct QueueSpec {
+    name: String,
+    #[serde(default, rename = "guaranteeGPU")]
+    guarantee: u32,
+    #[serde(default, rename = "maxGPU")]
+    cap: u32,
+    #[serde(default = "one")]
+    weight: f64,
+    #[serde(default)]
+    borrow: bool,
+    #[serde(default)]
+    reclaim: bool,
+    #[serde(default)]
+    namespaces: Vec<String>,
+    #[serde(default)]
+    max_priority: Option<i32>,
+    /// What it borrows, and what is borrowed of its guarantee, can be taken back from any job.
+    #[serde(default)]
+    pub(crate) borrowers_preemptible: bool,
+    /// How long its jobs are safe from preemption once they have started.
+    #[serde(default, deserialize_with = "duration")]
+    pub(crate) min_run_time: Duration,
+}
+
+impl From<QueueSpec> for Queue {
+    fn from(spec: QueueSpec) -> Self {
+        let QueueSpec {
+            name,
+            guarantee,
+            cap,
+            weight,
+            borrow,
+            reclaim,
+            namespaces,
+            max_priority,
+            ..
+        } = spec;
+        Self { name, guarantee, cap, weight, borrow, reclaim, namespaces, max_priority }
+    }
+}
+
 impl Queue {
     /// For an amount that looks as if it were meant as whole GPUs.
     pub(crate) fn warning(&self) -> Option<String> {
@@ -67,9 +111,12 @@ impl Queue {
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
+#[serde(remote = "Self", rename_all = "camelCase", default)]
 pub struct Policy {
+    #[serde(skip)]
     pub queues: Vec<Queue>,
+    #[serde(rename = "queues")]
+    specs: Vec<QueueSpec>,
     pub default_queue: Option<String>,
     /// How long a job is passed before nodes are reserved for it.
     #[serde(deserialize_with = "duration")]
@@ -96,10 +143,19 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
     duration::parse(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }
 
+impl<'de> Deserialize<'de> for Policy {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut policy = Self::deserialize(deserializer)?;
+        policy.queues = policy.specs.iter().cloned().map(Queue::from).collect();
+        Ok(policy)
+    }
+}
+
 impl Default for Policy {
     fn default() -> Self {
         Self {
             queues: Vec::new(),
+            specs: Vec::new(),
             default_queue: None,
             reserve_after: Duration::from_mins(30),
             bind_timeout: Duration::from_mins(5),
@@ -140,6 +196,14 @@ impl Policy {
             return Err(document.error("defaultQueue", "names no queue"));
         }
         Ok(policy)
+    }
+
+    pub(crate) fn spec(&self, queue: usize) -> Option<&QueueSpec> {
+        self.specs.get(queue)
+    }
+
+    pub(crate) fn has_preemptible_borrowers(&self) -> bool {
+        self.specs.iter().any(|spec| spec.borrowers_preemptible)
     }
 
     pub fn queue(&self, name: &str) -> Option<usize> {

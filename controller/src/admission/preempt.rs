@@ -18,6 +18,8 @@ const MOST_OPTIONS: usize = 64;
 pub(super) struct Preemption<'a> {
     input: &'a Input<'a>,
     lowest_priority: Option<i32>,
+    reclaimable: &'a [bool],
+    has_reclaimable: bool,
     /// Evictable jobs on each site, built when first needed.
     by_site: Vec<Vec<usize>>,
     /// Victims of this pass. Each one's GPUs are promised once.
@@ -49,7 +51,7 @@ struct Trial<'t, 'a> {
 }
 
 impl<'a> Preemption<'a> {
-    pub(super) fn new(input: &'a Input<'a>) -> Self {
+    pub(super) fn new(input: &'a Input<'a>, reclaimable: &'a [bool]) -> Self {
         let lowest_priority = input
             .admitted
             .iter()
@@ -59,28 +61,40 @@ impl<'a> Preemption<'a> {
         Self {
             input,
             lowest_priority,
+            reclaimable,
+            has_reclaimable: reclaimable.contains(&true),
             by_site: Vec::new(),
             evicted: vec![false; input.admitted.len()],
             freed: HashMap::new(),
         }
     }
 
+    fn is_within_guarantee(&self, job: &Waiting<'_>, usage: &[Usage]) -> bool {
+        usage[job.queue].held + job.shape.milli()
+            <= i64::from(self.input.policy.queues[job.queue].guarantee)
+    }
+
     fn reclaims(&self, job: &Waiting<'_>, usage: &[Usage]) -> bool {
-        let queue = &self.input.policy.queues[job.queue];
-        queue.reclaim && usage[job.queue].held + job.shape.milli() <= i64::from(queue.guarantee)
+        self.input.policy.queues[job.queue].reclaim && self.is_within_guarantee(job, usage)
+    }
+
+    fn is_reclaimable(&self, victim: usize) -> bool {
+        self.reclaimable.get(victim) == Some(&true)
     }
 
     pub(super) fn has_candidates(&self, job: &Waiting<'_>, usage: &[Usage]) -> bool {
         self.lowest_priority
             .is_some_and(|lowest| lowest < job.priority || self.reclaims(job, usage))
+            || (self.has_reclaimable && self.is_within_guarantee(job, usage))
     }
 
     fn index(&mut self) {
         let Input { ledger, admitted, .. } = self.input;
         self.by_site = vec![Vec::new(); ledger.sites.len()];
-        for (index, job) in
-            admitted.iter().enumerate().filter(|(_, job)| job.evictable && !job.stopping)
-        {
+        for (index, job) in admitted.iter().enumerate() {
+            if job.stopping || !(job.evictable || self.is_reclaimable(index)) {
+                continue;
+            }
             for (site, _) in ledger.holding(job.attempt) {
                 if self.by_site[*site].last() != Some(&index) {
                     self.by_site[*site].push(index);
@@ -224,10 +238,20 @@ impl Trial<'_, '_> {
                     - kept
                     - self.taken_from_queue.get(&queue).unwrap_or(&0)
                     - victim.milli;
-                left >= i64::from(input.policy.queues[queue].guarantee)
-                    && (lower || self.of.reclaims(job, self.usage))
+                let guarantee = i64::from(input.policy.queues[queue].guarantee);
+                let is_forced =
+                    |queue| input.policy.spec(queue).is_some_and(|spec| spec.borrowers_preemptible);
+                // A job that is only partly borrowed goes too, or the owner could wait for ever.
+                let must_return = self.of.is_reclaimable(index)
+                    && (is_forced(queue) || is_forced(job.queue))
+                    && left + victim.milli > guarantee
+                    && self.of.is_within_guarantee(job, self.usage);
+                must_return
+                    || (victim.evictable
+                        && left >= guarantee
+                        && (lower || self.of.reclaims(job, self.usage)))
             }
-            _ => lower,
+            _ => victim.evictable && lower,
         };
         permitted && !self.of.evicted[index] && !self.victims.contains(&index)
     }
@@ -323,6 +347,7 @@ impl Trial<'_, '_> {
                 if let Some(each) = (victims.len() * 1000).checked_div(gained) {
                     cheap += usize::from(each <= 1000);
                     let cost = (
+                        jobs().any(|job| !job.evictable),
                         each,
                         jobs().map(|job| job.priority).max(),
                         jobs().map(|job| job.milli).sum::<i64>(),

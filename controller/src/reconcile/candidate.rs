@@ -87,7 +87,7 @@ pub(super) fn snapshot<'a>(
         let Some(admission) = &status.admission else { continue };
         let has_failed =
             || context.writes.error(&job_status::target(info), super::context::STATUS).is_some();
-        let is_writable = info.job.spec.preemptible && info.assumed.is_none() && !has_failed();
+        let is_writable = info.assumed.is_none() && !has_failed();
         admitted.push(AdmittedJob {
             job: &info.job,
             status,

@@ -84,12 +84,14 @@ impl<'a> Cycle<'a> {
             }
         };
         let waiting: Vec<_> = jobs.iter().map(planned).collect();
-        let (holders, admitted): (Vec<_>, Vec<_>) = holders.into_iter().unzip();
+        let reclaimable: Vec<_> = holders.iter().map(|holder| holder.is_reclaimable).collect();
+        let (holders, admitted): (Vec<_>, Vec<_>) =
+            holders.into_iter().map(|holder| (holder.index, holder.admitted)).unzip();
         let ledger = if waiting.is_empty() { Ledger::default() } else { snapshot.ledger() };
         let input = Input { ledger: &ledger, policy, waiting: &waiting, admitted: &admitted, now };
         let mut limits =
             JobLimits { jobs, waiting: &waiting, policy, quotas, now, over_quota: Vec::new() };
-        let plan = admission::plan_within(&input, memory, &mut limits);
+        let plan = admission::plan_within(&input, memory, &mut limits, &reclaimable);
         let over_quota = limits.over_quota;
         let mut queues = queue_states(policy, &admitted, jobs, &plan);
         for job in over_quota.iter().map(|(job, _)| &jobs[*job]) {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Timestamp;
+use lattice_common::duration::between;
 
 use super::{AdmittedJob, Snapshot};
 use crate::{
@@ -18,8 +19,24 @@ pub(super) struct Usage {
     checkpointing: HashMap<String, Timestamp>,
 }
 
-/// With its place among the snapshot's admitted jobs, unless only its pods are left.
-pub(super) type Holder<'a> = (Option<usize>, Admitted<'a>);
+pub(super) struct Holder<'a> {
+    /// Among the snapshot's admitted jobs, unless only its pods are left.
+    pub(super) index: Option<usize>,
+    pub(super) admitted: Admitted<'a>,
+    /// It may be stopped as a borrower, preemptible or not.
+    pub(super) is_reclaimable: bool,
+}
+
+fn has_just_started(
+    policy: &Policy,
+    queue: Option<usize>,
+    admitted: &AdmittedJob<'_>,
+    now: Timestamp,
+) -> bool {
+    let least = queue.and_then(|queue| policy.spec(queue)).map(|spec| spec.min_run_time);
+    let since = admitted.admission.running_since.as_ref().unwrap_or(&admitted.admission.time);
+    least.is_some_and(|least| between(since.0, now) < least)
+}
 
 fn charged_queue(policy: &Policy, admitted: &AdmittedJob<'_>) -> Option<usize> {
     match &admitted.status.queue {
@@ -35,27 +52,34 @@ impl Usage {
         policy: &Policy,
     ) -> Vec<Holder<'a>> {
         let earlier = std::mem::take(&mut self.checkpointing);
+        let takes_back = policy.has_preemptible_borrowers();
         let mut holders = Vec::new();
         let with_gpus =
             snapshot.admitted.iter().enumerate().filter(|(_, found)| found.admission.milli_gpu > 0);
         for (index, admitted) in with_gpus {
             let is_checkpointing = self.is_checkpointing(admitted, &earlier, policy, snapshot.now);
+            let queue = charged_queue(policy, admitted);
+            let can_stop = admitted.is_writable
+                && !is_checkpointing
+                && !has_just_started(policy, queue, admitted, snapshot.now);
             let holder = Admitted {
                 attempt: admitted.attempt(),
-                queue: charged_queue(policy, admitted),
+                queue,
                 priority: admitted.job.spec.priority,
                 milli: admitted.admission.milli_gpu,
                 since: admitted.admission.time.0,
-                evictable: admitted.job.spec.preemptible
-                    && admitted.is_writable
-                    && !is_checkpointing,
+                evictable: admitted.job.spec.preemptible && can_stop,
                 stopping: admitted.admission.ending.is_some(),
             };
             if let Some(queue) = holder.queue.filter(|_| !self.queues.contains_key(admitted.uid()))
             {
                 self.queues.insert(admitted.uid().to_owned(), policy.queues[queue].name.clone());
             }
-            holders.push((Some(index), holder));
+            holders.push(Holder {
+                index: Some(index),
+                admitted: holder,
+                is_reclaimable: can_stop && takes_back,
+            });
         }
         self.add_terminating(snapshot, policy, &mut holders);
         holders
@@ -116,6 +140,10 @@ impl Usage {
         }
         jobs.extend(remaining.values().map(|(job, _)| *job));
         self.queues.retain(|job, _| jobs.contains(job.as_str()));
-        holders.extend(remaining.into_values().map(|(_, holder)| (None, holder)));
+        holders.extend(remaining.into_values().map(|(_, admitted)| Holder {
+            index: None,
+            admitted,
+            is_reclaimable: false,
+        }));
     }
 }

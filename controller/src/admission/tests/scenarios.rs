@@ -214,3 +214,25 @@ fn a_fraction_fits_on_one_card_and_not_on_a_sum_of_leftovers() {
     cluster.pass();
     assert_eq!(cluster.names("Running"), "first leftover");
 }
+
+#[test]
+fn an_owner_gets_its_guarantee_back_from_any_borrower_once_that_has_run_a_while() {
+    for (of_borrower, of_owner, stopped) in [
+        ("borrowersPreemptible: true", "", "large"),
+        ("", "borrowersPreemptible: true", "large"),
+        ("", "reclaim: true", ""),
+    ] {
+        let policy = format!(
+            "queues: [{{name: a, guaranteeGPU: 4000, borrow: true, minRunTime: 10m, {of_borrower}}}, {{name: b, guaranteeGPU: 4000, borrow: true, {of_owner}}}]"
+        );
+        let mut cluster = Simulation::new(&policy, &[8]);
+        cluster.submit("large", 1, 8, &json!({"priority": 9}));
+        cluster.pass();
+        cluster.submit("greedy", 1, 8, &json!({"queueName": "b", "priority": 99}));
+        cluster.submit("owner", 1, 4, &json!({"queueName": "b"}));
+        assert_eq!(cluster.pass(), []);
+        cluster.now += 600;
+        assert!(cluster.pass().iter().all(|(_, by)| cluster.jobs[*by].name == "owner"));
+        assert_eq!(cluster.names("Stopping"), stopped, "{policy}");
+    }
+}
