@@ -2,6 +2,7 @@
 
 mod delete;
 mod diff;
+mod exec;
 mod files;
 mod fleet;
 mod get;
@@ -12,6 +13,7 @@ mod prompt;
 mod render;
 mod storage;
 mod submit;
+mod suspend;
 mod target;
 mod ui;
 mod why;
@@ -47,6 +49,12 @@ enum Command {
     Why(target::Named),
     /// Prints the logs of a job or a service
     Logs(logs::Options),
+    /// Runs a command in a worker or a replica, through kubectl
+    Exec(exec::Options),
+    /// Stops a job. It keeps its place in the queue, and spends no retry
+    Suspend(target::Named),
+    /// Lets a suspended job start again
+    Resume(target::Named),
     /// Deletes jobs and services. Their volumes stay
     Delete(delete::Options),
     /// Makes, attaches, detaches and deletes durable project storage
@@ -86,6 +94,9 @@ async fn run(Arguments { command, target }: Arguments) -> anyhow::Result<Outcome
         Command::Get(options) => get::run(options, target).await?,
         Command::Why(named) => why::run(&named, &target).await?,
         Command::Logs(options) => logs::run(&options, &target).await?,
+        Command::Exec(options) => exec::run(&options, &target).await?,
+        Command::Suspend(named) => suspend::run(&named, true, &target).await?,
+        Command::Resume(named) => suspend::run(&named, false, &target).await?,
         Command::Delete(options) => delete::run(&options, &target).await?,
         Command::Render(options) => render::run(&options, &target).await?,
         Command::Node(command) => node::run(command, &target).await?,

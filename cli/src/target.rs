@@ -91,7 +91,7 @@ pub(crate) enum Found {
 }
 
 /// Whether a job, and whether a service, is of this kind.
-fn kinds(word: &str) -> Option<(bool, bool)> {
+pub(crate) fn kinds(word: &str) -> Option<(bool, bool)> {
     match word.to_lowercase().trim_start_matches("lattice").trim_end_matches('s') {
         "job" | "lj" => Some((true, false)),
         "service" | "svc" | "lsvc" => Some((false, true)),

@@ -282,7 +282,14 @@ impl Cluster {
         };
         command
             .env("KUBECONFIG", kubeconfig)
-            .env("PATH", binaries::helm().parent().unwrap())
+            .env(
+                "PATH",
+                std::env::join_paths(
+                    [binaries::helm().parent(), binaries::path("kubectl").parent()]
+                        .map(Option::unwrap),
+                )
+                .unwrap(),
+            )
             .env("HOME", self.home());
         command
     }

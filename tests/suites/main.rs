@@ -7,6 +7,7 @@ mod admission;
 mod agent;
 mod cache;
 mod console;
+mod daily_work;
 mod drift;
 mod false_starts;
 mod faults;

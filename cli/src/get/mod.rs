@@ -19,6 +19,9 @@ pub(crate) struct Options {
     /// Jobs, services and storage of every namespace
     #[arg(long, short = 'A', global = true)]
     all_namespaces: bool,
+    /// Only jobs, services, storage or nodes with these labels
+    #[arg(long, short = 'l', global = true, value_name = "SELECTOR")]
+    selector: Option<String>,
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -51,24 +54,24 @@ enum What {
 }
 
 pub(crate) async fn run(
-    Options { what, cluster, all_namespaces }: Options,
+    Options { what, cluster, all_namespaces, selector }: Options,
     mut target: Target,
 ) -> anyhow::Result<()> {
     target.connection.context = cluster.or(target.connection.context);
     let client = target.client().await?;
     let namespace = (!all_namespaces).then(|| target.namespace(&client));
+    anyhow::ensure!(
+        selector.is_none() || !matches!(what, What::Gpus { .. } | What::Models | What::Queues),
+        "a selector goes with jobs, services, storage or nodes"
+    );
+    let labels = selector.as_deref().unwrap_or_default();
+    let scope = |name| workloads::Scope { namespace, name, labels };
     match what {
-        What::Jobs { name } => {
-            workloads::jobs(&client, namespace, name.as_deref(), target.output).await
-        }
-        What::Services { name } => {
-            workloads::services(&client, namespace, name.as_deref(), target.output).await
-        }
+        What::Jobs { name } => workloads::jobs(&client, &scope(name), target.output).await,
+        What::Services { name } => workloads::services(&client, &scope(name), target.output).await,
         What::Gpus { prometheus } => gpus::run(&client, prometheus.as_ref(), target.output).await,
-        What::Nodes { name } => nodes::run(&client, name.as_deref(), target.output).await,
-        What::Storage { name } => {
-            workloads::storage(&client, namespace, name.as_deref(), target.output).await
-        }
+        What::Nodes { name } => nodes::run(&client, name.as_deref(), labels, target.output).await,
+        What::Storage { name } => workloads::storage(&client, &scope(name), target.output).await,
         What::Models => models::run(&client, target.output).await,
         What::Queues => queues(&client, &target).await,
     }

@@ -1,8 +1,12 @@
 //! `get nodes`.
 
+use std::collections::BTreeSet;
+
 use anyhow::ensure;
-use kube::Client;
+use k8s_openapi::api::core::v1::Node;
+use kube::{Api, Client, api::ListParams, core::PartialObjectMeta};
 use lattice_common::{
+    cluster::for_each_match,
     judgement::Judgement,
     output::{Format, Table, Tabular},
     snapshot::section,
@@ -80,10 +84,25 @@ impl<'a> Row<'a> {
     }
 }
 
-pub(super) async fn run(client: &Client, name: Option<&str>, format: Format) -> anyhow::Result<()> {
+pub(super) async fn run(
+    client: &Client,
+    name: Option<&str>,
+    labels: &str,
+    format: Format,
+) -> anyhow::Result<()> {
     let fleet = Fleet::read(client).await?;
     let nodes = fleet.gpu_nodes();
-    let is_wanted = |node: &str| name.is_none_or(|name| name == node);
+    let mut selected = BTreeSet::new();
+    if !labels.is_empty() {
+        let api = Api::<PartialObjectMeta<Node>>::all(client.clone());
+        for_each_match(&api, ListParams::default().labels(labels), |node| {
+            selected.extend(node.metadata.name);
+        })
+        .await?;
+    }
+    let is_wanted = |node: &str| {
+        name.is_none_or(|name| name == node) && (labels.is_empty() || selected.contains(node))
+    };
     let rows: Vec<_> = nodes.iter().map(Row::of).filter(|row| is_wanted(row.name)).collect();
     ensure!(
         name.is_none() || !rows.is_empty(),

@@ -16,12 +16,14 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::target::list_of;
 
-pub(super) async fn jobs(
-    client: &Client,
-    namespace: Option<&str>,
-    name: Option<&str>,
-    format: Format,
-) -> anyhow::Result<()> {
+pub(super) struct Scope<'a> {
+    /// Absent: all of them.
+    pub(super) namespace: Option<&'a str>,
+    pub(super) name: Option<String>,
+    pub(super) labels: &'a str,
+}
+
+pub(super) async fn jobs(client: &Client, scope: &Scope<'_>, format: Format) -> anyhow::Result<()> {
     let row = |job: &LatticeJob| {
         let (status, now) = (job.status.clone().unwrap_or_default(), Timestamp::now());
         let ran = status
@@ -36,13 +38,12 @@ pub(super) async fn jobs(
         ];
         (columns, if is_well { String::new() } else { status.message })
     };
-    show(client, namespace, name, format, &["WORKERS", "GPU", "PHASE", "DURATION"], row).await
+    show(client, scope, format, &["WORKERS", "GPU", "PHASE", "DURATION"], row).await
 }
 
 pub(super) async fn services(
     client: &Client,
-    namespace: Option<&str>,
-    name: Option<&str>,
+    scope: &Scope<'_>,
     format: Format,
 ) -> anyhow::Result<()> {
     let row = |service: &LatticeService| {
@@ -54,13 +55,12 @@ pub(super) async fn services(
             status.message,
         )
     };
-    show(client, namespace, name, format, &["READY", "GPU", "PHASE", "ADDRESS"], row).await
+    show(client, scope, format, &["READY", "GPU", "PHASE", "ADDRESS"], row).await
 }
 
 pub(super) async fn storage(
     client: &Client,
-    namespace: Option<&str>,
-    name: Option<&str>,
+    scope: &Scope<'_>,
     format: Format,
 ) -> anyhow::Result<()> {
     let row = |storage: &ProjectStorage| {
@@ -77,22 +77,13 @@ pub(super) async fn storage(
             status.message,
         )
     };
-    show(
-        client,
-        namespace,
-        name,
-        format,
-        &["PHASE", "BACKEND", "CAPACITY", "ALLOWS", "USED BY"],
-        row,
-    )
-    .await
+    show(client, scope, format, &["PHASE", "BACKEND", "CAPACITY", "ALLOWS", "USED BY"], row).await
 }
 
-/// With no namespace, all of them. `row` gives the cells under `header`, and the message.
+/// `row` gives the cells under `header`, and the message.
 async fn show<K>(
     client: &Client,
-    namespace: Option<&str>,
-    name: Option<&str>,
+    scope: &Scope<'_>,
     format: Format,
     header: &[&str],
     row: impl Fn(&K) -> (Vec<String>, String),
@@ -104,6 +95,7 @@ where
         + DeserializeOwned
         + Debug,
 {
+    let (namespace, name) = (scope.namespace, scope.name.as_deref());
     let api = namespace.map_or_else(
         || Api::<K>::all(client.clone()),
         |namespace| Api::namespaced(client.clone(), namespace),
@@ -112,7 +104,7 @@ where
         ListParams::default().fields(&format!("metadata.name={name}"))
     });
     let mut all = Vec::new();
-    for_each_match(&api, params, |object| all.push(object))
+    for_each_match(&api, params.labels(scope.labels), |object| all.push(object))
         .await
         .with_context(|| format!("cannot list {}s", K::kind(&())))?;
     ensure!(

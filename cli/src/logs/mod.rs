@@ -98,7 +98,7 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }
 
-fn rank(pod: &Pod) -> Option<u32> {
+pub(crate) fn rank(pod: &Pod) -> Option<u32> {
     names::RANK_ANNOTATIONS.iter().find_map(|key| pod.annotations().get(*key)?.parse().ok())
 }
 

@@ -1,6 +1,8 @@
 //! `lattice train` and `lattice serve`: a workload from flags.
 
+mod pod_flags;
 mod serve;
+mod sweep;
 mod train;
 
 use std::collections::BTreeMap;
@@ -55,6 +57,8 @@ struct Shared {
     attachments: Vec<Attach>,
     #[arg(long, value_name = "SECRET")]
     image_pull_secret: Vec<String>,
+    #[command(flatten)]
+    pod: pod_flags::PodFlags,
     /// Leave traffic unencrypted, where the cluster allows that
     #[arg(long)]
     no_mesh: bool,
@@ -102,6 +106,7 @@ impl Shared {
                 .then(|| ContainerResources { requests, ..ContainerResources::default() }),
             ..ContainerSpec::default()
         };
+        self.pod.add_to(&mut container);
         let are_arguments = self.command.first().is_some_and(|word| word.starts_with('-'));
         if are_arguments { &mut container.args } else { &mut container.command }
             .clone_from(&self.command);
@@ -120,6 +125,10 @@ impl Shared {
         };
         let is_bare = spec == GpuSpec { count: spec.count, ..GpuSpec::default() };
         (!is_bare || self.gpu.is_some_and(|count| count > 0)).then_some(spec)
+    }
+
+    fn labels(&self) -> Option<BTreeMap<String, String>> {
+        (!self.pod.label.is_empty()).then(|| self.pod.label.iter().cloned().collect())
     }
 
     fn pull_secrets(&self) -> Vec<SecretName> {

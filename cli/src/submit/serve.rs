@@ -80,9 +80,12 @@ impl Serve {
                 models: shared.models.clone(),
                 attachments: shared.attachments.clone(),
                 image_pull_secrets: shared.pull_secrets(),
+                volumes: shared.pod.volumes(),
+                service_account_name: shared.pod.service_account.clone(),
                 ..LatticeServiceSpec::default()
             },
         );
+        service.metadata.labels = shared.labels();
         service.metadata.namespace = namespace.map(str::to_owned);
         service
     }

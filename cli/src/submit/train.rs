@@ -3,7 +3,7 @@ use std::pin::pin;
 use anyhow::{Context, bail};
 use futures::StreamExt;
 use kube::{
-    Api, Client,
+    Api, Client, ResourceExt,
     api::PostParams,
     runtime::watcher::{Config, Event},
 };
@@ -52,6 +52,12 @@ pub(crate) struct Train {
     /// Let jobs of higher priority stop it; it then goes back to the queue
     #[arg(long)]
     preemptible: bool,
+    /// Delete it so long after it has ended, such as 24h
+    #[arg(long, value_name = "DURATION", value_parser = lattice_common::duration::parse)]
+    ttl: Option<std::time::Duration>,
+    /// One job, NAME-0 and so on, for each combination; each gets its values as variables, and $(VARIABLE) in the command
+    #[arg(long, value_name = "VARIABLE=A,B,…", value_parser = super::pair)]
+    sweep: Vec<(String, String)>,
     /// Wait for its end, and exit with status 1 if it fails
     #[arg(long, conflicts_with = "dry_run")]
     wait: bool,
@@ -85,13 +91,19 @@ impl Train {
                 mesh: shared.no_mesh.then_some(false),
                 queue_name: self.queue.clone(),
                 priority: self.priority,
+                ttl_seconds_after_finished: self
+                    .ttl
+                    .map(|ttl| ttl.as_secs().try_into().unwrap_or(u32::MAX)),
                 preemptible: self.preemptible,
                 models: shared.models.clone(),
                 attachments: shared.attachments.clone(),
                 image_pull_secrets: shared.pull_secrets(),
+                volumes: shared.pod.volumes(),
+                service_account_name: shared.pod.service_account.clone(),
                 ..LatticeJobSpec::default()
             },
         );
+        job.metadata.labels = shared.labels();
         job.metadata.namespace = namespace.map(str::to_owned);
         job
     }
@@ -107,21 +119,18 @@ impl Train {
         client: &Client,
         namespace: &str,
     ) -> anyhow::Result<LatticeJob> {
-        let (mut job, name) = (self.checked_job(Some(namespace))?, &self.shared.name);
+        let mut job = self.checked_job(Some(namespace))?;
         job.spec.owner = who_am_i(client).await?;
-        match call(Api::namespaced(client.clone(), namespace).create(&PostParams::default(), &job))
-            .await
-        {
-            Err(error) if error.is_conflict() => bail!(
-                "job {name} already exists; choose another name, or `lattice delete job {name}`"
-            ),
-            created => created.with_context(|| format!("cannot create job {name}")),
-        }
+        create(&Api::namespaced(client.clone(), namespace), &job).await
     }
 
     pub(crate) async fn run(&self, target: &Target) -> anyhow::Result<Outcome> {
-        let (job, name) = (self.checked_job(target.namespace.as_deref())?, &self.shared.name);
+        let mut jobs = super::sweep::runs(self.job(target.namespace.as_deref()), &self.sweep)?;
+        for job in &jobs {
+            job::check(job, &self.shared.willing_cluster())?;
+        }
         if self.output_size.is_none()
+            && !self.shared.pod.has_writable_claim()
             && self.shared.attachments.iter().all(|attach| attach.read_only)
         {
             lattice_common::output::tell(&format!(
@@ -129,14 +138,37 @@ impl Train {
             ));
         }
         if self.shared.dry_run {
-            print_resource(&job, target.output)?;
+            match &jobs[..] {
+                [job] => print_resource(job, target.output)?,
+                several => target.print_objects(several)?,
+            }
             return Ok(Outcome::Done);
         }
         let client = target.client().await?;
-        let created = self.submit(&client, target.namespace(&client)).await?;
-        target.output.print_with(&created, || format!("latticejob/{name} created"))?;
         let api = Api::namespaced(client.clone(), target.namespace(&client));
-        if self.wait { wait(api, name).await } else { Ok(Outcome::Done) }
+        let owner = who_am_i(&client).await?;
+        for job in &mut jobs {
+            job.spec.owner.clone_from(&owner);
+            let created = create(&api, job).await?;
+            target
+                .output
+                .print_with(&created, || format!("latticejob/{} created", job.name_any()))?;
+        }
+        let mut has_failed = false;
+        for job in jobs.iter().filter(|_| self.wait) {
+            has_failed |= wait(api.clone(), &job.name_any()).await? == Outcome::Refused;
+        }
+        Ok(Outcome::refused_if(has_failed))
+    }
+}
+
+async fn create(api: &Api<LatticeJob>, job: &LatticeJob) -> anyhow::Result<LatticeJob> {
+    let name = job.name_any();
+    match call(api.create(&PostParams::default(), job)).await {
+        Err(error) if error.is_conflict() => {
+            bail!("job {name} already exists; choose another name, or `lattice delete job {name}`")
+        }
+        created => created.with_context(|| format!("cannot create job {name}")),
     }
 }
 

@@ -35,6 +35,7 @@ use crate::quantity::Quantity;
 #[schemars(transform = rules::pod_rules, extend("x-kubernetes-validations" = [
     {"rule": "!has(self.completions) || self.completions <= self.workers", "message": "completions cannot be above workers", "fieldPath": ".completions"}
 ]))]
+#[allow(clippy::struct_excessive_bools, reason = "they are a resource's fields")]
 pub struct LatticeJobSpec {
     /// The containers of each worker, by name.
     #[schemars(extend("minProperties" = 1, "maxProperties" = 16))]
@@ -110,6 +111,12 @@ pub struct LatticeJobSpec {
     /// Gives workers the token of their ServiceAccount.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub automount_service_account_token: bool,
+    /// Stops it and keeps it from starting. It keeps its place in the queue, and spends no retry.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub suspend: bool,
+    /// It is deleted so long after it has ended. Its volumes stay.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ttl_seconds_after_finished: Option<u32>,
     /// The user's own. Absent: one is made, with no rights.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]

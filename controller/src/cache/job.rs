@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, HashSet},
     ops::Deref,
     rc::Rc,
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -13,6 +14,7 @@ use lattice_common::{
         Admission, JobPhase, LatticeJob, LatticeJobSpec, LatticeJobStatus, LatticeService,
         LatticeServiceSpec, Scheduler, names,
     },
+    duration::after,
     text::shortened,
 };
 use serde::Serialize;
@@ -88,6 +90,7 @@ pub(crate) struct FinishedJob {
     pub(crate) has_timed_out: bool,
     pub(crate) used_volcano: bool,
     pub(crate) at: Timestamp,
+    ttl_seconds: Option<u32>,
     /// For one that succeeded in the end: where and when it had failed.
     pub(crate) failures: Option<Box<(Vec<String>, Timestamp)>>,
 }
@@ -103,6 +106,10 @@ impl CachedJob {
             return Ok(Some(Self::Finished(FinishedJob {
                 phase: status.phase,
                 has_timed_out: status.reason == lifecycle::TIMED_OUT,
+                ttl_seconds: job
+                    .spec
+                    .ttl_seconds_after_finished
+                    .filter(|_| job.metadata.deletion_timestamp.is_none()),
                 used_volcano: uses_volcano(status),
                 at: status.completion_time.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
                 failures: status
@@ -135,6 +142,11 @@ impl CachedJob {
             Rc::make_mut(new).arrival = old.arrival;
         }
         true
+    }
+
+    fn expiry(&self) -> Option<(Timestamp, Box<str>)> {
+        let Self::Finished(job) = self else { return None };
+        Some((after(job.at, Duration::from_secs(job.ttl_seconds?.into())), job.uid.clone()))
     }
 
     fn phase(&self) -> JobPhase {
@@ -246,6 +258,8 @@ pub(crate) struct JobIndex {
     pub(crate) unfinished: BTreeMap<Key, JobInfo>,
     /// Finished, but perhaps with pods to stop or with quota to give back.
     pub(crate) finishing: BTreeMap<Key, FinishedJob>,
+    /// By when each is to be deleted, and its UID.
+    pub(crate) expiring: BTreeMap<(Timestamp, Box<str>), Key>,
     pub(crate) counts: BTreeMap<JobPhase, usize>,
 }
 
@@ -256,9 +270,13 @@ impl JobIndex {
             self.finishing.remove(&key);
             if let Some(before) = before {
                 *self.counts.entry(before.phase()).or_default() -= 1;
+                if let Some(expiry) = before.expiry() {
+                    self.expiring.remove(&expiry);
+                }
             }
             let Some(after) = after else { continue };
             *self.counts.entry(after.phase()).or_default() += 1;
+            self.expiring.extend(after.expiry().map(|expiry| (expiry, key.clone())));
             match &*after {
                 CachedJob::Unfinished(job) => {
                     self.unfinished.insert(key.clone(), JobInfo::new(key, job.clone(), earlier));

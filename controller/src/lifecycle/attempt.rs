@@ -119,7 +119,9 @@ impl<'a> Attempt<'a> {
         let may_be_false_start = was_turned_away || (cause.is_none() && failure.is_none());
         let find =
             || false_start::find(self.job, self.admission, self.seen, self.details, self.trouble());
-        if self.was_edited() {
+        if spec.suspend {
+            end_attempt(status, super::SUSPENDED, "it was suspended", now);
+        } else if self.was_edited() {
             end_attempt(status, "Edited", "it was edited before it had started", now);
         } else if let Some(found) = may_be_false_start.then(find).flatten() {
             found.end(status, now);

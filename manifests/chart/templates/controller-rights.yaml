@@ -10,6 +10,7 @@ rules:
   - apiGroups: [lattice.dev]
     resources: [driftwatches/status, latticeclusters/status, latticejobs/status, latticeservices/status, noderecipes/status]
     verbs: [update]
+  - {apiGroups: [lattice.dev], resources: [latticejobs], verbs: [delete]}
   - {apiGroups: [lattice.dev], resources: [projectstorages], verbs: [get, list, watch, patch]}
   - {apiGroups: [lattice.dev], resources: [storageattachments], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [lattice.dev], resources: [projectstorages/status, storageattachments/status], verbs: [update]}

@@ -1,18 +1,31 @@
 //! What a finished or deleted job leaves behind: workers that still run, and quota that Kueue still counts.
 
 use crate::{
-    cache::{FinishedJob, Key, split_key},
+    cache::{FinishedJob, JobIndex, Key, split_key},
     config::AdmissionMode,
     fleet::{Fleet, pods::PodFacts},
     lifecycle,
     reconcile::{Context, candidate::job_store, children},
-    writer::{Change, Object, Priority},
+    writer::{Change, Object, Priority, Target},
 };
 
 /// Returns whether a later pass must look at the job again.
 pub(super) fn tidy(context: &Context<'_>, key: &Key, job: &FinishedJob) -> bool {
     let has_workers = stop_workers(context, key, job);
     has_workers || may_hold_quota(context, job)
+}
+
+/// Deletes the jobs whose `ttlSecondsAfterFinished` has passed.
+pub(super) fn expire(context: &Context<'_>, jobs: &JobIndex) {
+    for ((_, uid), key) in jobs.expiring.iter().take_while(|((at, _), _)| *at <= context.now) {
+        let (namespace, name) = split_key(key);
+        let object = Object::new(context.cache.jobs.kind, namespace, name);
+        let write = Target::new("expired job", namespace, name).write("expire", Priority::Report);
+        context.writes.submit(write, || {
+            Change::of([object.delete(uid)])
+                .noting("deleted, as its ttlSecondsAfterFinished has passed")
+        });
+    }
 }
 
 fn stop_workers(context: &Context<'_>, key: &Key, job: &FinishedJob) -> bool {

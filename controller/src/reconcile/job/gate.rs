@@ -87,6 +87,12 @@ fn obstacle(
         let why = "the Job of an earlier attempt still exists; if it stays, look at its finalizers and at webhooks";
         return Some(("EarlierJob", why.to_owned()));
     }
+    if info.job.spec.suspend {
+        return Some((
+            lifecycle::SUSPENDED,
+            format!("it is suspended; `lattice resume {}` lets it start", info.name()),
+        ));
+    }
     if let Some(why) = Backoff::of(&info.job).and_then(|backoff| backoff.needs_edit) {
         return Some((
             "CannotStart",

@@ -43,6 +43,7 @@ impl JobReconciler {
         self.attempts.follow(around, jobs);
         jobs.finishing.retain(|key, job| finished::tidy(context, key, job));
         finished::abandon_stranded_workers(context, fleet);
+        finished::expire(context, jobs);
         for phase in [Pending, Queued, Running, Preempted, Succeeded, Failed] {
             let count = jobs.counts.get(&phase).copied().unwrap_or(0);
             context.metrics.jobs.with_label_values(&[phase.to_string()]).set(sample(count));
