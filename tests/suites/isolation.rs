@@ -163,7 +163,7 @@ fn a_hang_on_any_kind_of_one_tenant_holds_up_no_other() {
         tenants.clear_obstacles();
         tenants.proxy.obstruct(Obstacle::to_writes(&format!("troubled/{plural}"), Effect::Hang));
         create(kind, plural, &spec);
-        tenants.await_obstruction();
+        eventually(&format!("a write of {plural}"), || tenants.proxy.obstructed() > 0);
         tenants.run_to_its_end(&format!("beside-{plural}"), "gpu: {count: 8}");
     }
 }

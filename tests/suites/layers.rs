@@ -85,7 +85,7 @@ fn the_controllers_layers_use_only_those_below_and_no_reconciler_uses_another() 
     let manager = &imports("controller")["manager::pass"];
     let reconciler = |path: &str| {
         let name = top(path.strip_prefix("reconcile::")?).to_owned();
-        let is_one = name != "Context"
+        let is_one = name.starts_with(char::is_lowercase)
             && manager.iter().any(|used| used.starts_with(&format!("reconcile::{name}")));
         is_one.then_some(name)
     };

@@ -48,7 +48,10 @@ fn a_failure_ends_with_its_error_as_plain_text_and_only_readers_of_logs_get_the_
     };
     until(
         "the last lines",
-        || as_user("viewer").stdout,
+        || {
+            let printed = as_user("viewer");
+            printed.stderr + &printed.stdout
+        },
         |lines| lines.contains("CUDA out of memory"),
     );
     assert_mentions(as_user("fleet").stderr, &["may not get pods/log"]);
