@@ -5,6 +5,7 @@ mod diff;
 mod exec;
 mod files;
 mod fleet;
+mod gangs;
 mod get;
 mod install;
 mod logs;

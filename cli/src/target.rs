@@ -110,6 +110,13 @@ impl Named {
         }
     }
 
+    /// The kind is empty if none was given.
+    pub(crate) fn kind_and_name(&self) -> (String, String) {
+        let joined = self.words.join("/");
+        let (kind, name) = joined.split_once('/').unwrap_or(("", &joined));
+        (kind.to_lowercase(), name.to_owned())
+    }
+
     pub(crate) fn new(kind: &str, name: &str) -> Self {
         Self { words: vec![kind.to_owned(), name.to_owned()] }
     }

@@ -2,12 +2,15 @@
 
 use kube::ResourceExt;
 use lattice_common::{
-    api::{JobPhase, LatticeJob},
+    api::{JobPhase, LatticeJob, LatticeJobSpec},
     text::counted,
 };
 use serde::Serialize;
 
-use crate::target::{Found, Named, Target};
+use crate::{
+    gangs,
+    target::{Found, Named, Target},
+};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,8 +29,11 @@ pub(crate) struct Answer {
 
 pub(crate) async fn run(named: &Named, target: &Target) -> anyhow::Result<()> {
     let client = target.client().await?;
-    let answer =
-        answer(&named.find(&client, target.namespace(&client)).await?, target, &client).await;
+    let namespace = target.namespace(&client);
+    let answer = match named.find(&client, namespace).await {
+        Ok(found) => answer(&found, target, &client).await,
+        Err(error) => about_gang(named, target, &client).await?.ok_or(error)?,
+    };
     Ok(target.output.print_with(&answer, || answer.sentence())?)
 }
 
@@ -51,6 +57,28 @@ pub(crate) async fn answer(found: &Found, target: &Target, client: &kube::Client
             "the controller has not seen it yet; is lattice-controller running?".into();
     }
     answer
+}
+
+/// Of several gangs of one owner, one that waits.
+async fn about_gang(
+    named: &Named,
+    target: &Target,
+    client: &kube::Client,
+) -> anyhow::Result<Option<Answer>> {
+    let (kind, name) = named.kind_and_name();
+    let all = gangs::list(client, Some(target.namespace(client)), Some(&name)).await?;
+    let of_kind = all.into_iter().filter(|gang| {
+        kind.is_empty() || gang.spec.kind.eq_ignore_ascii_case(kind.trim_end_matches('s'))
+    });
+    let Some(gang) = of_kind.min_by_key(|gang| {
+        gang.status.as_ref().is_some_and(|status| status.phase == JobPhase::Running)
+    }) else {
+        return Ok(None);
+    };
+    let mut job = LatticeJob::new(&gangs::title(&gang), LatticeJobSpec::default());
+    job.metadata.uid = gang.metadata.name;
+    job.status = gang.status;
+    Ok(Some(about_job(&job, target, client).await))
 }
 
 async fn about_job(job: &LatticeJob, target: &Target, client: &kube::Client) -> Answer {

@@ -37,7 +37,7 @@ fn url(object: &str) -> String {
         ("apis/policy/v1", "poddisruptionbudgets"),
         (
             "apis/lattice.dev/v1alpha1",
-            "noderecipes nodereports driftwatches latticejobs latticeservices latticeclusters projectstorages storageattachments",
+            "latticegangs noderecipes nodereports driftwatches latticejobs latticeservices latticeclusters projectstorages storageattachments",
         ),
         ("apis/batch/v1", "jobs"),
         ("apis/batch.volcano.sh/v1alpha1", "volcano.jobs"),

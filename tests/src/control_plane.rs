@@ -93,7 +93,8 @@ impl ControlPlane {
              --endpoint-reconciler-type none --service-cluster-ip-range 10.96.0.0/16 --authorization-mode RBAC \
              --tls-cert-file server.crt --tls-private-key-file server.key --client-ca-file ca.crt --allow-privileged \
              --service-account-issuer https://kubernetes.default.svc --service-account-key-file sa.pub \
-             --service-account-signing-key-file sa.key",
+             --service-account-signing-key-file sa.key \
+             --feature-gates MutatingAdmissionPolicy=true --runtime-config admissionregistration.k8s.io/v1beta1=true",
             self.etcd_port, self.api_port
         ));
         eventually("the API server", || {

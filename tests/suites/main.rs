@@ -25,6 +25,7 @@ mod manual;
 mod mesh;
 mod models;
 mod offline;
+mod other_kinds;
 mod peers;
 mod pod_spec;
 mod real;

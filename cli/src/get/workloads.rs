@@ -4,23 +4,58 @@ use std::fmt::Debug;
 
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
-use kube::{Api, Client, Resource, ResourceExt, api::ListParams, core::NamespaceResourceScope};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{ListParams, ObjectMeta},
+    core::NamespaceResourceScope,
+};
 use lattice_common::{
-    api::{JobPhase, LatticeJob, LatticeService, ProjectStorage},
+    api::{JobPhase, LatticeGang, LatticeJob, LatticeService, ProjectStorage},
     cluster::for_each_match,
     duration::{between, brief},
     output::{Format, Table},
+    quantity::decimal,
     text::{listed, shortened},
 };
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::target::list_of;
+use crate::{gangs, target::list_of};
 
 pub(super) struct Scope<'a> {
     /// Absent: all of them.
     pub(super) namespace: Option<&'a str>,
     pub(super) name: Option<String>,
     pub(super) labels: &'a str,
+}
+
+struct Row {
+    name: String,
+    cells: Vec<String>,
+    message: String,
+    metadata: ObjectMeta,
+    object: serde_json::Value,
+}
+
+fn gang_row(mut gang: LatticeGang) -> Row {
+    gang.metadata.managed_fields = None;
+    let status = gang.status.clone().unwrap_or_default();
+    let cells = vec![
+        format!("{}/{}", status.active, gang.spec.pods),
+        status.admission.map(|admission| decimal(admission.milli_gpu)).unwrap_or_default(),
+        status.phase.to_string(),
+        status
+            .start_time
+            .map(|start| brief(between(start.0, Timestamp::now())))
+            .unwrap_or_default(),
+    ];
+    let message = if status.phase == JobPhase::Running { String::new() } else { status.message };
+    Row {
+        name: gangs::title(&gang),
+        cells,
+        message,
+        object: serde_json::json!(gang),
+        metadata: gang.metadata,
+    }
 }
 
 pub(super) async fn jobs(client: &Client, scope: &Scope<'_>, format: Format) -> anyhow::Result<()> {
@@ -38,7 +73,15 @@ pub(super) async fn jobs(client: &Client, scope: &Scope<'_>, format: Format) -> 
         ];
         (columns, if is_well { String::new() } else { status.message })
     };
-    show(client, scope, format, &["WORKERS", "GPU", "PHASE", "DURATION"], row).await
+    let mut others = Vec::new();
+    if scope.labels.is_empty() {
+        others = gangs::list(client, scope.namespace, scope.name.as_deref())
+            .await?
+            .into_iter()
+            .map(gang_row)
+            .collect();
+    }
+    show(client, scope, format, &["WORKERS", "GPU", "PHASE", "DURATION"], row, others).await
 }
 
 pub(super) async fn services(
@@ -55,7 +98,7 @@ pub(super) async fn services(
             status.message,
         )
     };
-    show(client, scope, format, &["READY", "GPU", "PHASE", "ADDRESS"], row).await
+    show(client, scope, format, &["READY", "GPU", "PHASE", "ADDRESS"], row, Vec::new()).await
 }
 
 pub(super) async fn storage(
@@ -77,7 +120,15 @@ pub(super) async fn storage(
             status.message,
         )
     };
-    show(client, scope, format, &["PHASE", "BACKEND", "CAPACITY", "ALLOWS", "USED BY"], row).await
+    show(
+        client,
+        scope,
+        format,
+        &["PHASE", "BACKEND", "CAPACITY", "ALLOWS", "USED BY"],
+        row,
+        Vec::new(),
+    )
+    .await
 }
 
 /// `row` gives the cells under `header`, and the message.
@@ -87,6 +138,7 @@ async fn show<K>(
     format: Format,
     header: &[&str],
     row: impl Fn(&K) -> (Vec<String>, String),
+    others: Vec<Row>,
 ) -> anyhow::Result<()>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
@@ -108,25 +160,30 @@ where
         .await
         .with_context(|| format!("cannot list {}s", K::kind(&())))?;
     ensure!(
-        name.is_none() || !all.is_empty(),
+        name.is_none() || !all.is_empty() || !others.is_empty(),
         "{} {} was not found",
         K::kind(&()),
         name.unwrap_or_default()
     );
     let leading = namespace.is_none().then_some("NAMESPACE").into_iter().chain(["NAME"]);
     let mut table = Table::new(leading.chain(header.iter().copied()).chain(["AGE", "MESSAGE"]));
-    for object in &mut all {
+    let own = all.into_iter().map(|mut object: K| {
         object.meta_mut().managed_fields = None;
-        let ((cells, message), age) = (
-            row(object),
-            object.creation_timestamp().map(|time| brief(between(time.0, Timestamp::now()))),
-        );
-        let leading = object
-            .namespace()
-            .filter(|_| namespace.is_none())
-            .into_iter()
-            .chain([object.name_any()]);
+        let (cells, message) = row(&object);
+        Row {
+            name: object.name_any(),
+            cells,
+            message,
+            metadata: object.meta().clone(),
+            object: serde_json::json!(object),
+        }
+    });
+    let mut objects = Vec::new();
+    for Row { name, cells, message, metadata, object } in own.chain(others) {
+        let age = metadata.creation_timestamp.map(|time| brief(between(time.0, Timestamp::now())));
+        let leading = metadata.namespace.filter(|_| namespace.is_none()).into_iter().chain([name]);
         table.row(leading.chain(cells).chain([age.unwrap_or_default(), shortened(&message, 120)]));
+        objects.push(object);
     }
-    Ok(format.print_with(&list_of(&all), || table.to_string())?)
+    Ok(format.print_with(&list_of(&objects), || table.to_string())?)
 }

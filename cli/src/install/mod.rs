@@ -2,6 +2,7 @@
 //! Every step can be repeated, so running it again resumes or upgrades.
 
 mod add_on;
+mod gates;
 mod helm;
 mod plan;
 mod rollout;

@@ -63,6 +63,9 @@ pub(crate) async fn run(options: &Options, target: &Target) -> anyhow::Result<()
     helm.uninstall(release.map_or(RELEASE, String::as_str), namespace)?;
     await_no_pods(&client, namespace).await?;
 
+    super::gates::release_all(&client)
+        .await
+        .context("cannot release the pods that wait for admission")?;
     release_all::<StorageAttachment>(&client).await?;
     release_all::<ProjectStorage>(&client).await?;
     let mut cleaned = 0_usize;
@@ -150,7 +153,7 @@ where
     Ok(())
 }
 
-fn gone_is_fine<T>(result: Result<T, ClusterError>) -> Result<(), ClusterError> {
+pub(super) fn gone_is_fine<T>(result: Result<T, ClusterError>) -> Result<(), ClusterError> {
     result.map(drop).or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
 }
 

@@ -5,6 +5,7 @@ mod cluster;
 mod condition;
 mod container;
 mod drift_watch;
+mod gang;
 mod gpu;
 mod job;
 mod model_cache;
@@ -23,6 +24,7 @@ pub use cluster::*;
 pub use condition::*;
 pub use container::*;
 pub use drift_watch::*;
+pub use gang::*;
 pub use gpu::*;
 pub use job::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -39,10 +41,14 @@ pub use storage::*;
 pub const API_VERSION: &str = "lattice.dev/v1alpha1";
 
 pub fn crds() -> Vec<CustomResourceDefinition> {
+    // Its status has no subresource, so that one write stores an admission.
+    let mut gang = LatticeGang::crd();
+    gang.spec.versions[0].subresources = None;
     vec![
         AttemptLog::crd(),
         DriftWatch::crd(),
         LatticeCluster::crd(),
+        gang,
         LatticeJob::crd(),
         LatticeService::crd(),
         NodeRecipe::crd(),

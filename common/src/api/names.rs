@@ -76,3 +76,13 @@ pub const QUEUE_LABEL: &str = "lattice.dev/queue";
 pub const PRIORITY_LABEL: &str = "lattice.dev/priority";
 pub const PREEMPTIBLE_LABEL: &str = "lattice.dev/preemptible";
 pub const TIMEOUT_LABEL: &str = "lattice.dev/timeout";
+
+/// On a Namespace: `"true"` makes every GPU pod in it wait for admission.
+pub const MANAGED_LABEL: &str = "lattice.dev/managed";
+/// The scheduling gate that such a pod waits behind. As an annotation: the admission that let it through.
+pub const ADMISSION_GATE: &str = "lattice.dev/admission";
+/// On an admitted pod: its place in its LatticeGang's `slots`.
+pub const SLOT_ANNOTATION: &str = "lattice.dev/slot";
+/// On pods that start together, whatever owns them.
+pub const GANG_LABEL: &str = "lattice.dev/gang";
+pub const GANG_SIZE_ANNOTATION: &str = "lattice.dev/gang-size";

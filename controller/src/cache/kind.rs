@@ -91,6 +91,15 @@ impl Source {
         self.labels(&format!("{}={}", names::MANAGED_BY_LABEL.0, names::MANAGED_BY_LABEL.1))
     }
 
+    pub(super) fn not_made_by_us(self) -> Self {
+        self.labels(&format!("!{}", names::JOB_LABEL))
+    }
+
+    /// Tells it from another watch of its kind, so that each write's answer goes to the right store.
+    pub(super) fn named(self, name: &'static str) -> Self {
+        Self { kind: Kind { name, ..self.kind }, ..self }
+    }
+
     /// A tenant can make each a megabyte, and a page is held whole.
     pub(super) fn in_small_pages(self) -> Self {
         Self { page_size: 32, ..self }

@@ -21,7 +21,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, LimitRange, Node, Secret};
 pub(crate) use kind::Kind;
 use kind::{Requirement, Source, watch};
 use lattice_common::api::{
-    API_VERSION, DriftWatch, LatticeCluster, LatticeService, NodeRecipe, NodeReport,
+    API_VERSION, DriftWatch, LatticeCluster, LatticeGang, LatticeService, NodeRecipe, NodeReport,
     ProjectStorage, SharingMode, StorageAttachment, names,
 };
 pub(crate) use raw::Raw;
@@ -39,7 +39,10 @@ use crate::{
     },
     kueue::Flavor,
     storage::{Claim, PersistentVolume},
-    workload::resource_quota::Quota,
+    workload::{
+        foreign::{Owner, Owners, kinds},
+        resource_quota::Quota,
+    },
 };
 
 /// Declares the [`Cache`], so that watching another kind is one more line below.
@@ -122,6 +125,26 @@ cache! {
             transform::dra_claim;
         device_classes: Vec<String> = watch(DRA, "ResourceClaimTemplate", "resourceclaimtemplates")
             .when(allows_claims), transform::device_classes;
+        managed_namespaces: () = watch("v1", "Namespace", "namespaces").labels("lattice.dev/managed=true").metadata_only(), nothing;
+        gangs: LatticeGang = watch(API_VERSION, "LatticeGang", "latticegangs"), whole;
+        foreign_jobs: Owner = owner(&kinds::JOB, "jobs").named("batch Job").not_made_by_us().when(manages),
+            |raw| transform::owner(raw, &kinds::JOB);
+        foreign_deployments: Owner = owner(&kinds::DEPLOYMENT, "deployments").named("apps Deployment").metadata_only().when(manages),
+            |raw| transform::owner(raw, &kinds::DEPLOYMENT);
+        stateful_sets: Owner = owner(&kinds::STATEFUL_SET, "statefulsets").metadata_only().when(manages),
+            |raw| transform::owner(raw, &kinds::STATEFUL_SET);
+        job_sets: Owner = owner(&kinds::JOB_SET, "jobsets").add_on(manages),
+            |raw| transform::owner(raw, &kinds::JOB_SET);
+        pytorch_jobs: Owner = owner(&kinds::PYTORCH_JOB, "pytorchjobs").add_on(manages),
+            |raw| transform::owner(raw, &kinds::PYTORCH_JOB);
+        train_jobs: Owner = owner(&kinds::TRAIN_JOB, "trainjobs").add_on(manages),
+            |raw| transform::owner(raw, &kinds::TRAIN_JOB);
+        ray_jobs: Owner = owner(&kinds::RAY_JOB, "rayjobs").add_on(manages),
+            |raw| transform::owner(raw, &kinds::RAY_JOB);
+        ray_clusters: Owner = owner(&kinds::RAY_CLUSTER, "rayclusters").add_on(manages),
+            |raw| transform::owner(raw, &kinds::RAY_CLUSTER);
+        leader_worker_sets: Owner = owner(&kinds::LEADER_WORKER_SET, "leaderworkersets").add_on(manages),
+            |raw| transform::owner(raw, &kinds::LEADER_WORKER_SET);
         default_queues: () = watch(KUEUE, "LocalQueue", "localqueues")
             .fields("metadata.name=default").add_on(uses_kueue), nothing;
         flavors: Flavor = watch(KUEUE, "ResourceFlavor", "resourceflavors").add_on(uses_kueue),
@@ -159,6 +182,26 @@ fn uses_dra(cache: &Cache, _: &Options) -> bool {
     cache.clusters.all().iter().any(|cluster| cluster.spec.gpu.sharing.mode == SharingMode::Dra)
 }
 
+fn owner(adapter: &kinds::Adapter, plural: &'static str) -> Source {
+    watch(adapter.api_version, adapter.kind, plural).in_small_pages()
+}
+
+/// A gang that is left over may have an owner to resume.
+fn manages(cache: &Cache, _: &Options) -> bool {
+    !cache.managed_namespaces.is_empty() || !cache.gangs.is_empty()
+}
+
+impl Owners for Cache {
+    fn owner(&self, kind: &str, namespace: &str, name: &str) -> Result<Option<Rc<Owner>>, ()> {
+        let Some(store) = self.owners(kind) else { return Ok(None) };
+        if store.was_listed() || self.knows(store) {
+            Ok(store.get(namespace, name))
+        } else {
+            Err(())
+        }
+    }
+}
+
 fn allows_claims(cache: &Cache, _: &Options) -> bool {
     cache.clusters.all().iter().any(|cluster| !cluster.spec.gpu.allowed_device_classes.is_empty())
 }
@@ -170,6 +213,28 @@ fn has_model_cache(cache: &Cache, _: &Options) -> bool {
 impl Cache {
     pub(crate) fn cluster_in_force(&self) -> Option<Rc<LatticeCluster>> {
         LatticeCluster::in_force(self.clusters.all())
+    }
+
+    pub(crate) fn owners(&self, kind: &str) -> Option<&Store<Owner>> {
+        let all = [
+            &self.foreign_jobs,
+            &self.foreign_deployments,
+            &self.stateful_sets,
+            &self.job_sets,
+            &self.pytorch_jobs,
+            &self.train_jobs,
+            &self.ray_jobs,
+            &self.ray_clusters,
+            &self.leader_worker_sets,
+        ];
+        all.into_iter()
+            .find(|store| store.kind.name.rsplit(' ').next() == Some(kind))
+            .map(|store| &**store)
+    }
+
+    /// Whether its GPU pods wait for our queues.
+    pub(crate) fn is_managed(&self, namespace: &str) -> bool {
+        !self.managed_namespaces.is_empty() && self.managed_namespaces.get("", namespace).is_some()
     }
 
     pub(crate) fn has_crd(&self, kind: Kind) -> bool {

@@ -18,7 +18,10 @@ use crate::{
     },
     kueue::Flavor,
     storage::{Claim, PersistentVolume},
-    workload::resource_quota::Quota,
+    workload::{
+        foreign::{Owner, kinds::Adapter},
+        resource_quota::Quota,
+    },
 };
 
 #[allow(clippy::unnecessary_wraps, reason = "it is a transform")]
@@ -73,6 +76,10 @@ pub(super) fn pod(raw: &Raw<'_>) -> Result<Option<PodInfo>> {
 
 pub(super) fn claim(raw: &Raw<'_>) -> Result<Option<Claim>> {
     Ok(Some(Claim::new(raw.decode()?)))
+}
+
+pub(super) fn owner(raw: &Raw<'_>, adapter: &Adapter) -> Result<Option<Owner>> {
+    Owner::read(adapter, &raw.decode()?).map(Some)
 }
 
 pub(super) fn quota(raw: &Raw<'_>) -> Result<Option<Quota>> {

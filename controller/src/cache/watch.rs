@@ -42,7 +42,7 @@ pub(crate) struct Watches {
     /// In the order of the cache's sources.
     running: Vec<Option<AbortHandle>>,
     /// The versions of what decides which kinds are watched.
-    as_of: Option<[u64; 2]>,
+    as_of: Option<[u64; 4]>,
 }
 
 impl Watches {
@@ -52,7 +52,12 @@ impl Watches {
 
     /// Starts and stops watches, as add-ons and settings come and go.
     pub(crate) fn follow(&mut self, cache: &Cache, options: &Options) {
-        let versions = [cache.crds.version(), cache.clusters.version()];
+        let versions = [
+            cache.crds.version(),
+            cache.clusters.version(),
+            cache.managed_namespaces.version(),
+            cache.gangs.is_empty().into(),
+        ];
         if self.as_of.replace(versions) == Some(versions) {
             return;
         }

@@ -56,7 +56,7 @@ pub fn advertises_gpus(node: &Node) -> bool {
         || node.labels().contains_key(PRODUCT_LABEL)
 }
 
-pub(super) fn is_gpu_resource(name: &str) -> bool {
+pub(crate) fn is_gpu_resource(name: &str) -> bool {
     name == WHOLE
         || name == SHARED
         || name == VGPU_NUMBER

@@ -1,6 +1,7 @@
 //! What is known about each node: its report, weighed by its Lease, its boot and the recipes in force.
 
 pub mod devices;
+pub(crate) mod gang_member;
 pub(crate) mod marks;
 mod mass_event;
 pub(crate) mod offers;

@@ -9,7 +9,7 @@ use super::{PodInfo, pods::PodFacts};
 
 #[derive(Default)]
 pub(crate) struct PodIndex {
-    /// By UID: those that have not ended, and holders.
+    /// By UID: those that have not ended, holders, and gangs' pods that were turned away.
     current: BTreeMap<String, Rc<PodInfo>>,
     /// By namespace, and the name of their job.
     of_jobs: HashMap<String, HashMap<String, Vec<Rc<PodInfo>>>>,
@@ -31,7 +31,10 @@ impl PodIndex {
             let place = siblings.partition_point(|other| other.name < pod.name);
             siblings.insert(place, pod.clone());
         }
-        if !pod.has_ended() || pod.holds.is_some() {
+        if !pod.has_ended()
+            || pod.holds.is_some()
+            || (pod.admission().is_some() && pod.obstacle.is_some())
+        {
             self.current.insert(pod.uid.clone(), pod);
         }
     }
@@ -53,6 +56,10 @@ impl PodIndex {
 
     pub(crate) fn live(&self) -> impl Iterator<Item = &Rc<PodInfo>> {
         self.current.values().filter(|pod| !pod.has_ended())
+    }
+
+    pub(crate) fn gang_members(&self) -> impl Iterator<Item = &PodInfo> {
+        self.current.values().map(|pod| &**pod).filter(|pod| pod.member.is_some())
     }
 
     pub(crate) fn holders(&self) -> impl Iterator<Item = &Rc<PodInfo>> {

@@ -8,7 +8,9 @@ use kube::ResourceExt;
 use lattice_common::{api::names, text::shortened};
 
 use super::{
-    Obstacle, devices, pod_status,
+    Obstacle, devices,
+    gang_member::{GangMember, Gate},
+    pod_status,
     pods::{PodFacts, PodPhase},
 };
 
@@ -25,6 +27,7 @@ pub(crate) struct PodInfo {
     pub(crate) awaits_kueue: bool,
     /// It was made from the first version of our template, perhaps before an upgrade.
     pub(crate) is_of_first_template: bool,
+    pub(crate) member: Option<Box<GangMember>>,
     pub(crate) obstacle: Option<Obstacle>,
     /// For a worker: the queue that it says it counts in.
     pub(crate) queue: Option<String>,
@@ -60,6 +63,11 @@ impl From<&Pod> for PodInfo {
                 "Kueue has yet to admit pod {}; see `kubectl get workloads`",
                 facts.name
             ));
+        }
+        let member = GangMember::of(pod);
+        if let Some((admission, _)) = member.as_ref().and_then(|member| member.admission.as_ref()) {
+            facts.attempt = Some(admission.clone());
+            facts.trouble = pod.status.as_ref().and_then(pod_status::trouble);
         }
         let asks_for_mesh =
             pod.labels().get(names::MESH_MODE_LABEL).is_some_and(|mode| mode == "ambient");
@@ -103,6 +111,7 @@ impl From<&Pod> for PodInfo {
             is_outside_mesh: facts.workload.is_some() && runs && asks_for_mesh && !is_redirected,
             is_of_first_template: !pod.labels().contains_key(names::NO_SIDECAR_LABEL),
             awaits_kueue,
+            member,
             facts,
         }
     }
@@ -125,6 +134,15 @@ fn milli_gpu(pod: &Pod, facts: &PodFacts) -> i64 {
 }
 
 impl PodInfo {
+    pub(crate) fn gate(&self) -> Option<&Gate> {
+        self.member.as_ref()?.gate.as_deref()
+    }
+
+    /// For a pod of another kind: the admission that let it through, and its slot.
+    pub(crate) fn admission(&self) -> Option<&(String, usize)> {
+        self.member.as_ref()?.admission.as_ref()
+    }
+
     /// Keeps what only the `old` sight of it could show. Returns whether anything has changed.
     pub(crate) fn merge(old: &Self, new: &mut Self) -> bool {
         new.facts.remember(old);

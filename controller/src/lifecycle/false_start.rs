@@ -78,7 +78,7 @@ fn has_run(job: &LatticeJob) -> bool {
     job.phase() == lattice_common::api::JobPhase::Running
 }
 
-fn obstructed<'a>(pods: &[&'a PodInfo]) -> Option<FalseStart<'a>> {
+pub(super) fn obstructed<'a>(pods: &[&'a PodInfo]) -> Option<FalseStart<'a>> {
     let with = |obstacle| pods.iter().copied().filter(move |pod| pod.obstacle == Some(obstacle));
     let why = |pod: &PodInfo| pod.disruption.clone().or(pod.trouble.clone()).unwrap_or_default();
     if let Some(pod) = with(Obstacle::Spec).next() {

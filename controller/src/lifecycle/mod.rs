@@ -8,6 +8,7 @@ mod attempt;
 mod child;
 mod false_start;
 mod fault_hold;
+pub(crate) mod gang;
 pub(crate) mod mesh;
 mod node_state;
 mod observed;

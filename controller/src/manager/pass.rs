@@ -17,13 +17,14 @@ use crate::{
         Context,
         cluster::ClusterReconciler,
         drift::DriftReconciler,
+        gang::GangReconciler,
         job::{self, JobReconciler},
         kueue,
         model::ModelReconciler,
         node::NodeReconciler,
         quotas_left,
         recipe::RecipeReconciler,
-        scheduler::SchedulerReconciler,
+        scheduler::{SchedulerReconciler, Work},
         service::ServiceReconciler,
         storage::StorageReconciler,
         suspect::SuspectReconciler,
@@ -55,6 +56,7 @@ struct WorkloadReconcilers {
     hold: FaultHold,
     suspects: SuspectReconciler,
     jobs: JobReconciler,
+    gangs: GangReconciler,
     scheduler: SchedulerReconciler,
     services: ServiceReconciler,
 }
@@ -127,9 +129,14 @@ impl WorkloadReconcilers {
         let stored_quotas = context.cache.quotas.all();
         let quotas = &mut quotas_left(context, &stored_quotas, jobs);
         let (candidates, mut assumed) = job::candidates(context, compiler, jobs, quotas);
+        let gangs = self.gangs.reconcile(context, fleet, hold, &policy);
         assumed.extend(match context.options.admission {
             AdmissionMode::Native => {
-                self.scheduler.reconcile(context, fleet, compiler, jobs, &candidates, quotas)
+                let work = Work { jobs, candidates: &candidates, gangs: &gangs };
+                let (assumed, decisions) =
+                    self.scheduler.reconcile(context, fleet, compiler, work, quotas);
+                self.gangs.carry_out(context, &gangs, decisions);
+                assumed
             }
             AdmissionMode::Kueue => kueue::reconcile(context, compiler, jobs, &candidates, quotas),
             AdmissionMode::Off => Vec::new(),

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, rc::Rc};
 
+use lattice_common::api::LatticeJob;
+
 use super::{
     Context,
     compiler::Compiler,
@@ -10,7 +12,7 @@ use super::{
 use crate::{
     admission::{Policy, Shape},
     cache::{Child, JobIndex, JobInfo, Store},
-    fleet::Fleet,
+    fleet::{Fleet, pods::PodFacts},
     scheduler::{AdmittedJob, Snapshot},
     workload::resource_quota::{Quota, Quotas},
 };
@@ -19,6 +21,33 @@ use crate::{
 pub(crate) struct Candidate<'a> {
     pub(super) info: &'a JobInfo,
     pub(super) shape: &'a Shape,
+}
+
+/// Gangs of other kinds, as the scheduler is handed them.
+#[derive(Default)]
+pub(crate) struct Gangs {
+    pub(super) waiting: Vec<WaitingGang>,
+    /// Each with whether a preemption could be written now.
+    pub(super) admitted: Vec<(LatticeJob, bool)>,
+    pub(super) expected: Vec<PodFacts>,
+    /// The jobs that their GPUs are held for.
+    pub(super) nominations: Vec<String>,
+}
+
+pub(super) struct WaitingGang {
+    pub(super) job: LatticeJob,
+    pub(super) shape: Rc<Shape>,
+    pub(super) queue: usize,
+    pub(super) arrival: u64,
+    /// Its record has been written, so its admission can be too.
+    pub(super) is_stored: bool,
+}
+
+/// What the scheduler decided, by a gang's place among the waiting or the admitted.
+pub(crate) enum GangDecision {
+    Admit { waiting: usize, queue: String, nodes: Vec<(String, u32)> },
+    Wait { waiting: usize, queue: String, reason: &'static str, message: String },
+    Preempt { admitted: usize, message: String, nomination: String },
 }
 
 #[derive(Clone)]
@@ -106,6 +135,7 @@ pub(super) fn snapshot<'a>(
         dra_devices: if knows_dra { cache.dra_devices.all() } else { Vec::new() },
         dra_claims: cache.dra_claims.all(),
         admitted,
+        expected: &[],
         now: context.now,
     };
     (snapshot, infos)

@@ -10,6 +10,7 @@ pub(crate) mod cluster;
 mod compiler;
 mod context;
 pub(crate) mod drift;
+pub(crate) mod gang;
 pub(crate) mod job;
 mod job_status;
 pub(crate) mod kueue;

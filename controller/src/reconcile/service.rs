@@ -4,7 +4,10 @@ use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use lattice_common::{api::LatticeService, duration::between};
+use lattice_common::{
+    api::{LatticeService, names},
+    duration::between,
+};
 use serde_json::Value;
 
 use super::{
@@ -64,7 +67,13 @@ impl ServiceReconciler {
         let waiting = context.index.pods.live().filter(|pod| pod.deleting.is_none());
         let troubles: HashMap<_, _> = waiting
             .filter_map(|pod| {
-                Some(((pod.namespace.as_str(), pod.service.as_deref()?), pod.trouble.as_deref()?))
+                let service = pod.service.as_deref()?;
+                let waiting =
+                    pod.gate().and_then(|_| context.cache.gangs.get(&pod.namespace, &pod.uid));
+                let why = waiting.and_then(|gang| {
+                    Some(format!("it waits for admission: {}", gang.status.as_ref()?.message))
+                });
+                Some(((pod.namespace.as_str(), service), why.or(pod.trouble.clone())?))
             })
             .collect();
         let faulted = faulted_replicas(context, fleet, hold);
@@ -82,7 +91,8 @@ impl ServiceReconciler {
             if let Some(applied) = tracked.apply(context, compiler, &service, &uid) {
                 let (namespace, name) =
                     (service.namespace().unwrap_or_default(), service.name_any());
-                let trouble = troubles.get(&(namespace.as_str(), name.as_str())).copied();
+                let trouble =
+                    troubles.get(&(namespace.as_str(), name.as_str())).map(String::as_str);
                 tracked.report(
                     context,
                     compiler,
@@ -94,6 +104,11 @@ impl ServiceReconciler {
             self.services.insert(uid, tracked);
         }
     }
+}
+
+fn is_gated(context: &Context<'_>, service: &LatticeService) -> bool {
+    service.spec.gpu.is_some()
+        && context.cache.is_managed(service.metadata.namespace.as_deref().unwrap_or_default())
 }
 
 /// By their service's UID.
@@ -163,7 +178,7 @@ impl Tracked {
         );
         let of_claims = (!service.spec.resource_claims.is_empty())
             .then(|| context.cache.device_classes.version());
-        let basis = digest(&(basis, of_claims));
+        let basis = digest(&(basis, of_claims, is_gated(context, service)));
         let mut compiled = None;
         if self.desired.as_ref().is_none_or(|desired| desired.basis != basis) {
             let objects = self.compile(context, compiler, service, uid);
@@ -204,7 +219,7 @@ impl Tracked {
         uid: &str,
     ) -> Vec<Value> {
         let platform = compiler.platform.for_service(service);
-        let rendered = match service.oversize {
+        let mut rendered = match service.oversize {
             Some(bytes) => Err(too_large(bytes)),
             None => {
                 check_claims(context.cache, &platform, &Workload::from(&**service)).and_then(|()| {
@@ -213,6 +228,14 @@ impl Tracked {
                 })
             }
         };
+        for object in rendered
+            .iter_mut()
+            .flatten()
+            .filter(|object| object["kind"] == "Deployment" && is_gated(context, service))
+        {
+            object["spec"]["template"]["spec"]["schedulingGates"] =
+                serde_json::json!([{"name": names::ADMISSION_GATE}]);
+        }
         self.refusal = rendered.as_ref().err().cloned();
         // What runs goes on running, but a dependency that was withdrawn must still close.
         let has_objects = !context.index.children.of(uid).is_empty();

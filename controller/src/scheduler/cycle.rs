@@ -119,6 +119,10 @@ impl<'a> Cycle<'a> {
         })
     }
 
+    pub(crate) fn job(&self, job: usize) -> &WaitingJob<'a> {
+        &self.jobs[job]
+    }
+
     pub(crate) fn queue_name(&self, job: usize) -> &'a str {
         &self.policy.queues[self.jobs[job].queue].name
     }
@@ -132,6 +136,20 @@ impl<'a> Cycle<'a> {
                 *nodes.entry(self.ledger.sites[*site].name.to_owned()).or_default() += workers;
             }
             Some((*job, nodes))
+        })
+    }
+
+    /// Each job that starts, with the nodes of each of its pod sets in turn.
+    pub(crate) fn assignments(&self) -> impl Iterator<Item = (usize, Vec<(String, u32)>)> {
+        self.plan.decisions.iter().filter_map(|(job, decision)| {
+            let Decision::Admit(sites) = decision else { return None };
+            Some((
+                *job,
+                sites
+                    .iter()
+                    .map(|(site, pods)| (self.ledger.sites[*site].name.to_owned(), *pods))
+                    .collect(),
+            ))
         })
     }
 

@@ -10,6 +10,7 @@ use crate::{
     fleet::{
         Fleet, PodIndex,
         devices::{DraClaim, DraDevice},
+        pods::PodFacts,
     },
 };
 
@@ -40,6 +41,8 @@ pub(crate) struct Snapshot<'a> {
     pub(crate) dra_devices: Vec<Rc<Vec<DraDevice>>>,
     pub(crate) dra_claims: Vec<Rc<DraClaim>>,
     pub(crate) admitted: Vec<AdmittedJob<'a>>,
+    /// Stand-ins for the pods of admitted gangs that are not bound yet.
+    pub(crate) expected: &'a [PodFacts],
     pub(crate) now: Timestamp,
 }
 
@@ -47,7 +50,7 @@ impl Snapshot<'_> {
     pub(crate) fn ledger(&self) -> Ledger<'_> {
         let mut ledger = Ledger::of_cluster(
             self.fleet.gpu_nodes().map(|node| (node.member(), &node.standing)),
-            self.pods.live().map(|pod| &pod.facts),
+            self.pods.live().map(|pod| &pod.facts).chain(self.expected),
             self.dra_devices.iter().flat_map(|slice| slice.iter()),
             self.dra_claims.iter().map(|claim| &**claim),
             self.now,

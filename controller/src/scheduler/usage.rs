@@ -111,7 +111,9 @@ impl Usage {
         let mut jobs: HashSet<_> = snapshot.admitted.iter().map(AdmittedJob::uid).collect();
         let mut remaining = BTreeMap::new();
         for pod in snapshot.pods.live().filter(|pod| pod.milli_gpu > 0 && !pod.is_forced) {
-            let (Some(attempt), Some(job)) = (pod.attempt.as_deref(), pod.workload.as_deref())
+            let gang = pod.admission().and_then(|(admission, _)| admission.split('/').next());
+            let (Some(attempt), Some(job)) =
+                (pod.attempt.as_deref(), gang.or(pod.workload.as_deref()))
             else {
                 continue;
             };

@@ -2,6 +2,7 @@
 //!
 //! Each kind has one adapter, which gives its [`Gang`] and its [`QueueRequest`].
 
+pub(crate) mod foreign;
 pub(crate) mod lattice_job;
 pub(crate) mod limit_range;
 pub(crate) mod resource_quota;
@@ -12,7 +13,7 @@ use k8s_openapi::api::core::v1::PodTemplateSpec;
 
 use crate::compile::gpu::GpuRequest;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct PodSet {
     pub(crate) count: u32,
     /// Its requests, node selector and tolerations are read from this, and from nowhere else.

@@ -17,7 +17,7 @@ rules:
 
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch{{ if not .Values.observeOnly }}, patch{{ end }}]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [logs.lattice.dev], resources: [attemptlogs], verbs: [create, patch]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
@@ -25,6 +25,16 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [limitranges, persistentvolumes, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices], verbs: [list, watch]}
+
+  # To admit other kinds, and to suspend them.
+  - {apiGroups: [lattice.dev], resources: [latticegangs], verbs: [list, watch, create, update, delete]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [list, watch]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
+  {{- $suspended := dict "jobset.x-k8s.io" "jobsets" "kubeflow.org" "pytorchjobs" "ray.io" "rayclusters, rayjobs" "trainer.kubeflow.org" "trainjobs" }}
+  {{- range $group, $resources := $suspended }}
+  - {apiGroups: [{{ $group }}], resources: [{{ $resources }}], verbs: [list, watch, patch]}
+  {{- end }}
 
   # To find add-ons.
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, list, watch]}
@@ -76,6 +86,7 @@ spec:
     - {name: controller, expression: "request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:lattice-controller'"}
   variables:
     - {name: metadata, expression: "(oldObject == null ? object : oldObject).metadata"}
+    - {name: isManaged, expression: "namespaceObject.metadata.?labels[?'lattice.dev/managed'].orValue('') == 'true'"}
   validations:
     - expression: >-
         !(request.namespace in {{ append .Values.controller.barredNamespaces .Release.Namespace | toJson }})
@@ -83,5 +94,26 @@ spec:
     - expression: >-
         variables.metadata.?ownerReferences.orValue([]).exists(owner, owner.apiVersion.startsWith('lattice.dev/')) ||
         (request.resource.resource == 'pods' && request.operation == 'DELETE' && ['lattice.dev/job', 'lattice.dev/service'].exists(key, variables.metadata.?labels[?key].hasValue())) ||
+        (request.resource.resource == 'pods' && request.operation == 'DELETE' && (variables.isManaged || variables.metadata.?annotations[?'lattice.dev/admission'].hasValue())) ||
+        (request.resource.group == 'batch' && request.operation == 'UPDATE' && object.spec.template == oldObject.spec.template &&
+          object.spec.suspend != oldObject.spec.suspend && (variables.isManaged || !object.spec.suspend)) ||
         (request.resource.resource == 'persistentvolumeclaims' && variables.metadata.?labels[?'lattice.dev/storage'].hasValue())
       message: the controller touches only what a Lattice resource owns
+---
+{{ include "lattice.policy" "lattice-controller-other-kinds" }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+      {{- range $group, $resources := $suspended }}
+      - {apiGroups: [{{ $group }}], apiVersions: ["*"], operations: [UPDATE], resources: [{{ $resources }}]}
+      {{- end }}
+  matchConditions:
+    - {name: controller, expression: "request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:lattice-controller'"}
+  validations:
+    - expression: >-
+        request.resource.resource == 'pods'
+          ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'lattice.dev/admission') &&
+            object.spec.containers == oldObject.spec.containers && object.spec.?initContainers == oldObject.spec.?initContainers
+          : !(request.namespace in {{ append .Values.controller.barredNamespaces .Release.Namespace | toJson }})
+      message: the controller changes only pods that wait behind its gate, and nothing in a system namespace

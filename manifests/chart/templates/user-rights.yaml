@@ -4,7 +4,7 @@ kind: ClusterRole
 metadata:
   name: lattice-view
   labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
-rules: [{apiGroups: [lattice.dev], resources: [{{ $namespaced }}], verbs: [get, list, watch]}]
+rules: [{apiGroups: [lattice.dev], resources: [{{ $namespaced }}, latticegangs], verbs: [get, list, watch]}]
 ---
 # Kubernetes' `view` reads pods' logs. Bind this beside any other role that does.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -208,6 +208,7 @@ impl Simulation {
             dra_devices: vec![],
             dra_claims: vec![],
             admitted,
+            expected: &[],
             now,
         };
         let cycle = scheduler.cycle(

@@ -10,7 +10,7 @@ use lattice_common::{api::names, metrics::NO_LABELS, source::document_in, text::
 
 use super::{
     Context,
-    candidate::{Candidate, QueuePolicy, snapshot},
+    candidate::{Candidate, GangDecision, Gangs, QueuePolicy, WaitingGang, snapshot},
     compiler::Compiler,
     context::event,
     job_status::{self, Assumption},
@@ -20,7 +20,7 @@ use crate::{
     cache::{JobIndex, JobInfo},
     fleet::Fleet,
     lifecycle,
-    scheduler::{Cycle, Scheduler, WaitingJob, load_policy},
+    scheduler::{AdmittedJob, Cycle, Scheduler, WaitingJob, load_policy},
     workload::resource_quota::Quotas,
     writer::{Change, Priority, Step, Target},
 };
@@ -32,6 +32,14 @@ pub(crate) struct SchedulerReconciler {
     scheduler: Scheduler,
     probation: probation::Probation,
     reporter: report::Reporter,
+}
+
+/// All that waits, and all that is admitted.
+#[derive(Clone, Copy)]
+pub(crate) struct Work<'a> {
+    pub(crate) jobs: &'a JobIndex,
+    pub(crate) candidates: &'a [Candidate<'a>],
+    pub(crate) gangs: &'a Gangs,
 }
 
 impl SchedulerReconciler {
@@ -61,10 +69,9 @@ impl SchedulerReconciler {
         context: &Context<'_>,
         fleet: &Fleet,
         compiler: &Compiler,
-        jobs: &JobIndex,
-        candidates: &[Candidate<'_>],
+        Work { jobs, candidates, gangs }: Work<'_>,
         quotas: &mut Quotas<'_>,
-    ) -> Vec<Assumption> {
+    ) -> (Vec<Assumption>, Vec<GangDecision>) {
         let parsed = self.policy(context).parsed;
         context
             .metrics
@@ -75,7 +82,7 @@ impl SchedulerReconciler {
             Ok(policy) => policy,
             Err(problem) => {
                 report::without_policy(context, candidates, &problem);
-                return Vec::new();
+                return Default::default();
             }
         };
         let (mut waiting, mut infos) =
@@ -96,11 +103,31 @@ impl SchedulerReconciler {
                 None => {}
             }
         }
-        let (snapshot, admitted) = snapshot(context, fleet, jobs);
-        let cycle = self.scheduler.cycle(&snapshot, &policy, &waiting, &jobs.nominations(), quotas);
+        // In both lists the gangs come after the jobs.
+        waiting.extend(gangs.waiting.iter().map(|gang| WaitingJob {
+            job: &gang.job,
+            arrival: gang.arrival,
+            shape: &gang.shape,
+            queue: gang.queue,
+            quota_usage: None,
+        }));
+        let (mut snapshot, admitted) = snapshot(context, fleet, jobs);
+        snapshot.expected = &gangs.expected;
+        snapshot.admitted.extend(gangs.admitted.iter().filter_map(|(job, is_writable)| {
+            Some(AdmittedJob {
+                job,
+                status: job.status.as_ref()?,
+                admission: job.admission()?,
+                shape: None,
+                is_writable: *is_writable,
+            })
+        }));
+        let mut nominations = jobs.nominations();
+        nominations.extend(gangs.nominations.iter().map(String::as_str));
+        let cycle = self.scheduler.cycle(&snapshot, &policy, &waiting, &nominations, quotas);
 
         let mut assumed = Vec::new();
-        for (job, nodes) in cycle.admissions() {
+        for (job, nodes) in cycle.admissions().filter(|(job, _)| *job < infos.len()) {
             assumed.extend(job_status::admit(
                 context,
                 compiler,
@@ -113,32 +140,68 @@ impl SchedulerReconciler {
             job_status::over_quota(context, infos[job], &why);
         }
         let is_admitting = !assumed.is_empty();
-        assumed.extend(preempt(context, &cycle, &waiting, &infos, &admitted));
+        let mut decisions = gang_decisions(&cycle, gangs, infos.len());
+        for (victim, by) in cycle.preemptions() {
+            if !can_be_admitted(
+                context,
+                infos.get(by).copied(),
+                by.checked_sub(infos.len()).and_then(|gang| gangs.waiting.get(gang)),
+            ) {
+                continue;
+            }
+            let message = cycle.preemption_message(snapshot.admitted[victim].job, by);
+            let nomination = waiting[by].nomination();
+            match admitted.get(victim) {
+                Some(info) => {
+                    assumed.extend(job_status::update(context, info, Priority::Work, |status| {
+                        lifecycle::preempt(status, &message, Some(nomination), context.now);
+                    }));
+                }
+                None => decisions.push(GangDecision::Preempt {
+                    admitted: victim - admitted.len(),
+                    message,
+                    nomination,
+                }),
+            }
+        }
         self.reporter.report(context, &cycle, &infos, is_admitting);
-        assumed
+        (assumed, decisions)
     }
 }
 
-/// Nobody is stopped for a job until a dry run has shown that its own admission can be stored.
-fn preempt(
+/// Nobody is stopped for a job until it has been shown that its own admission can be stored.
+fn can_be_admitted(
     context: &Context<'_>,
-    cycle: &Cycle<'_>,
-    waiting: &[WaitingJob<'_>],
-    infos: &[&JobInfo],
-    admitted: &[&JobInfo],
-) -> Vec<Assumption> {
-    let mut assumed = Vec::new();
-    for (victim, by) in cycle.preemptions() {
-        if probation::last_passed(context, infos[by]).is_none() {
-            job_status::probe(context, infos[by], Priority::Work);
-            continue;
-        }
-        let victim = admitted[victim];
-        let message = cycle.preemption_message(&victim.job, by);
-        let nomination = Some(waiting[by].nomination());
-        assumed.extend(job_status::update(context, victim, Priority::Work, |status| {
-            lifecycle::preempt(status, &message, nomination, context.now);
-        }));
+    job: Option<&JobInfo>,
+    gang: Option<&WaitingGang>,
+) -> bool {
+    let Some(info) = job else { return gang.is_some_and(|gang| gang.is_stored) };
+    let has_passed = probation::last_passed(context, info).is_some();
+    if !has_passed {
+        job_status::probe(context, info, Priority::Work);
     }
-    assumed
+    has_passed
+}
+
+/// The first gang has the place `first` among all that wait. One that waits as before is left out.
+fn gang_decisions(cycle: &Cycle<'_>, gangs: &Gangs, first: usize) -> Vec<GangDecision> {
+    let queue = |job| cycle.queue_name(job).to_owned();
+    let admissions = cycle.assignments().filter_map(|(job, nodes)| {
+        Some(GangDecision::Admit { waiting: job.checked_sub(first)?, queue: queue(job), nodes })
+    });
+    let waits = cycle.waits().filter_map(|(job, wait)| {
+        let (waiting, reason) = (job.checked_sub(first)?, Cycle::reason(wait));
+        let is_told = gangs.waiting[waiting]
+            .job
+            .status
+            .as_ref()
+            .is_some_and(|status| status.reason == reason);
+        (!is_told).then(|| GangDecision::Wait {
+            waiting,
+            queue: queue(job),
+            reason,
+            message: cycle.explain(job, wait),
+        })
+    });
+    admissions.chain(waits).collect()
 }

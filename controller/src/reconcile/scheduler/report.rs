@@ -68,7 +68,7 @@ impl Reporter {
         self.write_statuses(context, cycle, infos, is_summary_due);
         if is_summary_due {
             self.summarised = Some(now);
-            export(context, cycle, infos);
+            export(context, cycle);
             publish(context, cycle.summary());
         }
     }
@@ -86,7 +86,9 @@ impl Reporter {
         if between(self.last_admission, now) < STARTING {
             saved = saved.min(between(self.written_until, now));
         }
-        for (place, (job, wait)) in cycle.waits().enumerate() {
+        for (place, (job, wait)) in
+            cycle.waits().enumerate().filter(|(_, (job, _))| *job < infos.len())
+        {
             if saved < INTERVAL {
                 break;
             }
@@ -118,7 +120,7 @@ impl Reporter {
     }
 }
 
-fn export(context: &Context<'_>, cycle: &Cycle<'_>, infos: &[&JobInfo]) {
+fn export(context: &Context<'_>, cycle: &Cycle<'_>) {
     let metrics = context.metrics;
     let gpus = |milli: i64| f64::from(u32::try_from(milli).unwrap_or(u32::MAX)) / 1000.0;
     for gauge in [&metrics.queue_gpus, &metrics.queue_jobs, &metrics.unmet_gpus] {
@@ -141,10 +143,10 @@ fn export(context: &Context<'_>, cycle: &Cycle<'_>, infos: &[&JobInfo]) {
     for (job, _) in
         cycle.waits().filter(|(_, wait)| matches!(wait, Wait::Capacity | Wait::Reserved))
     {
-        let info = infos[job];
+        let waiting = cycle.job(job);
         let model =
-            info.job.spec.gpu.as_ref().and_then(|gpu| gpu.model.as_deref()).unwrap_or("any");
-        let milli = info.shape.as_ref().map_or(0, |shape| shape.milli());
+            waiting.job.spec.gpu.as_ref().and_then(|gpu| gpu.model.as_deref()).unwrap_or("any");
+        let milli = waiting.shape.milli();
         metrics.unmet_gpus.with_label_values(&[cycle.queue_name(job), model]).add(gpus(milli));
     }
 }

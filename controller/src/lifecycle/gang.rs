@@ -1,0 +1,254 @@
+//! Following an admitted gang of another kind. Its own controller handles its failures. We end its
+//! admission when its pods are gone, and stop it when it cannot start or its node has a fault.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use lattice_common::{
+    api::{Admission, GangSlot, JobPhase, LatticeGangSpec, LatticeJobStatus, stored_time},
+    duration::{between, brief},
+    text::counted,
+};
+
+use super::{
+    NodeState, PREEMPTED, REQUEUED, TIMED_OUT, back_off, end_attempt, false_start, finish,
+    give_back, is_overdue, is_stranded, queue, say,
+};
+use crate::{
+    admission::Policy,
+    fleet::{
+        PodInfo,
+        pods::{PodFacts, PodPhase},
+    },
+    workload::foreign::{ForeignGang, Owner, slots},
+};
+
+/// How long an admission waits for a replacement once none of its pods is left.
+const REPLACEMENT: Duration = Duration::from_secs(15);
+
+pub(crate) struct Observed<'a> {
+    pub(crate) gang: &'a ForeignGang<'a>,
+    pub(crate) node: &'a dyn Fn(&str, Option<&PodFacts>) -> NodeState,
+    pub(crate) policy: &'a Policy,
+    /// Since when it has had no pod.
+    pub(crate) empty_since: Option<Timestamp>,
+    pub(crate) now: Timestamp,
+}
+
+/// Safe only while the stored gang is the one that was given.
+pub(crate) enum Action<'a> {
+    /// Each with its slot.
+    LetThrough(Vec<(&'a PodInfo, usize)>),
+    Suspend(bool),
+    DeletePods(Vec<&'a PodInfo>),
+    Abandon(Vec<&'a PodInfo>),
+    Forget,
+}
+
+/// Updates `spec` and `status`.
+pub(crate) fn follow<'a>(
+    spec: &mut LatticeGangSpec,
+    status: &mut LatticeJobStatus,
+    seen: &Observed<'a>,
+) -> Option<Action<'a>> {
+    let Some(admission) = status.admission.clone() else { return unadmitted(spec, status, seen) };
+    if admission.ending.is_some() {
+        return wind_down(spec, status, seen);
+    }
+    let gang = seen.gang;
+    if let Some(since) = seen.empty_since {
+        // A RayJob's own pods are its RayCluster's.
+        let is_wanted =
+            |owner: &Owner| !owner.is_suspended && (owner.pods() > 0 || owner.kind == "RayJob");
+        let may_be_replaced =
+            gang.top.as_deref().is_some_and(is_wanted) && between(since, seen.now) < REPLACEMENT;
+        if !may_be_replaced && false_start::obstructed(&own(gang, &admission)).is_none() {
+            return Some(Action::Forget);
+        }
+    }
+    let filling = slots::fill(gang, &spec.slots, admission.child.as_deref().unwrap_or_default());
+    if !end_if_need_be(status, &admission, &spec.slots, &filling.placed, seen) {
+        describe(status, seen);
+    }
+    (!filling.placed.is_empty()).then_some(Action::LetThrough(filling.placed))
+}
+
+fn own<'a>(gang: &ForeignGang<'a>, admission: &Admission) -> Vec<&'a PodInfo> {
+    gang.pods.iter().map(|(_, pod)| *pod).filter(|pod| pod.attempt == admission.child).collect()
+}
+
+/// Returns whether it did.
+fn end_if_need_be(
+    status: &mut LatticeJobStatus,
+    admission: &Admission,
+    slots: &[GangSlot],
+    placed: &[(&PodInfo, usize)],
+    seen: &Observed<'_>,
+) -> bool {
+    let (now, pods) = (seen.now, own(seen.gang, admission));
+    let live = || pods.iter().filter(|pod| !pod.has_ended() && pod.deleting.is_none());
+    let fault = live().find_map(|pod| {
+        let node = pod.node.as_deref()?;
+        match (seen.node)(node, Some(pod)) {
+            NodeState::Lost => Some(("NodeLost", format!("node {node} was lost"))),
+            NodeState::Faulted { why, confirmed: true } if pod.milli_gpu > 0 => {
+                Some(("NodeFault", format!("node {node} has a fatal fault: {why}")))
+            }
+            _ => None,
+        }
+    });
+    let unbound =
+        live().filter(|pod| pod.node.is_none()).filter_map(|pod| Some(pod.admission()?.1));
+    let unfit = placed.iter().map(|(_, slot)| *slot).chain(unbound).find_map(|slot| {
+        let node = &slots.get(slot)?.node;
+        ((seen.node)(node, None) != NodeState::Fine).then(|| {
+            ("NodeUnfit", format!("before a pod was bound, node {node} stopped taking work"))
+        })
+    });
+    let ran = admission
+        .running_since
+        .as_ref()
+        .map(|since| between(since.0, now) + Duration::from_secs(status.run_seconds));
+    let timeout = seen
+        .gang
+        .timeout()
+        .filter(|limit| ran.is_some_and(|ran| ran > *limit + Duration::from_secs(1)));
+    let timeout =
+        timeout.map(|limit| (TIMED_OUT, format!("it ran past its timeout of {}", brief(limit))));
+    if let Some((reason, message)) = timeout.or(fault).or(unfit) {
+        end_attempt(status, reason, &message, now);
+        return true;
+    }
+    if let Some(found) = false_start::obstructed(&pods) {
+        found.end(status, now);
+        return true;
+    }
+    let waited =
+        |pod: &PodInfo| between(pod.bound.unwrap_or(pod.created.max(admission.time.0)), now);
+    let starting = live()
+        .copied()
+        .chain(placed.iter().map(|(pod, _)| *pod))
+        .filter(|pod| pod.phase == PodPhase::Pending);
+    let late = starting
+        .map(|pod| match pod.node {
+            Some(_) => (pod, "StartTimeout", "start", seen.policy.start_timeout),
+            None => (pod, "BindTimeout", "get bound", seen.policy.bind_timeout),
+        })
+        .find(|(pod, .., limit)| waited(pod) > *limit);
+    let Some((pod, reason, what, limit)) = late else { return false };
+    let cause = pod.trouble.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+    let node =
+        pod.admission().and_then(|(_, slot)| slots.get(*slot)).map(|slot| slot.node.as_str());
+    back_off(
+        status,
+        reason,
+        &format!("pod {} did not {what} within {}{cause}", pod.name, brief(limit)),
+        node.as_slice(),
+        now,
+    );
+    true
+}
+
+fn describe(status: &mut LatticeJobStatus, seen: &Observed<'_>) {
+    let mut pods = seen.gang.live();
+    let running = pods.clone().filter(|pod| pod.phase == PodPhase::Running).count();
+    if status.phase == JobPhase::Running {
+        return;
+    }
+    if running > 0 && running == pods.clone().count() {
+        status.active = running.try_into().unwrap_or(u32::MAX);
+        status.false_starts = 0;
+        status.start_time.get_or_insert(stored_time(seen.now));
+        if let Some(admission) = &mut status.admission {
+            admission.running_since = Some(stored_time(seen.now));
+        }
+        say(status, JobPhase::Running, "Running", &format!("{} started", counted(running, "pod")));
+    } else if let Some(why) =
+        pods.find_map(|pod| pod.trouble.as_ref().filter(|_| pod.node.is_some()))
+    {
+        say(status, JobPhase::Pending, "PodsBlocked", &format!("its pods cannot start: {why}"));
+    }
+}
+
+/// Its owner is suspended where that can be done, since its controller then counts no failure.
+fn wind_down<'a>(
+    spec: &mut LatticeGangSpec,
+    status: &mut LatticeJobStatus,
+    seen: &Observed<'a>,
+) -> Option<Action<'a>> {
+    let ending = status.admission.as_ref()?.ending.clone()?;
+    let owner = seen.gang.suspendable();
+    if owner.is_some_and(|owner| !owner.is_suspended) && !is_overdue(ending.time.0, seen.now) {
+        spec.has_suspended = true;
+        return Some(Action::Suspend(true));
+    }
+    let is_lost_cause = |pod: &PodInfo| {
+        pod.node
+            .as_deref()
+            .is_some_and(|node| is_stranded(pod, &(seen.node)(node, Some(pod)), seen.now))
+    };
+    let left: Vec<_> = seen
+        .gang
+        .live()
+        .filter(|pod| pod.gate().is_none() && !(pod.is_forced && is_lost_cause(pod)))
+        .collect();
+    let those = |holds: &dyn Fn(&PodInfo) -> bool| {
+        Some(left.iter().copied().filter(|pod| holds(pod)).collect::<Vec<_>>())
+            .filter(|pods| !pods.is_empty())
+    };
+    if let Some(pods) = those(&is_lost_cause) {
+        return Some(Action::Abandon(pods));
+    }
+    // A pod with no GPU that its owner has already replaced is of the next attempt.
+    let is_old = |pod: &PodInfo| pod.admission().is_some() || pod.created <= ending.time.0;
+    if left.iter().any(|pod| is_old(pod)) {
+        let must_delete = owner.is_none() || is_overdue(ending.time.0, seen.now);
+        return those(&|pod| must_delete && is_old(pod) && pod.deleting.is_none())
+            .map(Action::DeletePods);
+    }
+    spec.slots.clear();
+    if ending.reason == TIMED_OUT {
+        spec.has_suspended = false;
+        finish(status, JobPhase::Failed, TIMED_OUT, &ending.message, seen.now);
+        return None;
+    }
+    give_back(status, &ending.reason, seen.now);
+    let message = if ending.reason == PREEMPTED {
+        "waits its turn".to_owned()
+    } else {
+        format!("it will start again: {}", ending.message)
+    };
+    status.last_ending = Some(ending);
+    queue(status, REQUEUED, &message, seen.now);
+    None
+}
+
+fn unadmitted<'a>(
+    spec: &mut LatticeGangSpec,
+    status: &mut LatticeJobStatus,
+    seen: &Observed<'a>,
+) -> Option<Action<'a>> {
+    let is_suspended = seen.gang.suspendable().is_some_and(|owner| owner.is_suspended);
+    if spec.has_suspended && is_suspended {
+        // Its controller must have seen the suspension to its end.
+        return seen.empty_since.map(|_| Action::Suspend(false));
+    }
+    spec.has_suspended = false;
+    if status.phase.is_finished() && !is_suspended && seen.gang.gated().next().is_some() {
+        *status = LatticeJobStatus { attempts: status.attempts, ..LatticeJobStatus::default() };
+    }
+    // The record outlasts the pods for a moment, for the job that they made room for and for their successors.
+    let has_history = status.last_ending.is_some() || status.phase.is_finished();
+    let is_kept = (status.phase.is_finished() && is_suspended)
+        || seen
+            .empty_since
+            .is_none_or(|since| has_history && between(since, seen.now) < REPLACEMENT);
+    (!is_kept).then_some(Action::Forget)
+}
+
+/// Why a gang with no admission cannot be offered for one: a reason, and its message.
+pub(crate) fn obstacle(gang: &ForeignGang<'_>) -> Option<(&'static str, String)> {
+    gang.mistake()
+        .map(|why| ("Refused", why))
+        .or_else(|| gang.missing().map(|why| ("NotWhole", why)))
+}

@@ -1,0 +1,103 @@
+//! An admitted gang's slots, and which pod takes which.
+
+use lattice_common::api::GangSlot;
+
+use super::{ForeignGang, Plan, group::gpu_request};
+use crate::fleet::{
+    PodInfo,
+    pods::{self, PodFacts},
+};
+
+/// `nodes` has those of each pod set of `plan` in turn.
+pub(crate) fn of(plan: &Plan, nodes: Vec<(String, u32)>) -> Vec<GangSlot> {
+    let (mut slots, mut nodes) = (Vec::new(), nodes.into_iter());
+    for (role, set) in plan {
+        let requests = set.template.spec.as_ref().map(pods::requests).unwrap_or_default();
+        let milli_gpu = set.gpu.as_ref().map_or(0, |gpu| gpu.milli);
+        let mut left = set.count;
+        while left > 0
+            && let Some((node, pods)) = nodes.next()
+        {
+            left = left.saturating_sub(pods);
+            slots.push(GangSlot {
+                role: role.clone(),
+                node,
+                pods,
+                requests: requests.clone(),
+                milli_gpu,
+            });
+        }
+    }
+    slots
+}
+
+/// For each slot: how many more pods it takes, when those count that `counts` says.
+fn room(
+    gang: &ForeignGang<'_>,
+    slots: &[GangSlot],
+    attempt: &str,
+    counts: impl Fn(&PodInfo) -> bool,
+) -> Vec<u32> {
+    let mut room: Vec<_> = slots.iter().map(|slot| slot.pods).collect();
+    for (_, slot) in gang
+        .live()
+        .filter(|pod| counts(pod))
+        .filter_map(PodInfo::admission)
+        .filter(|(own, _)| own == attempt)
+    {
+        if let Some(left) = room.get_mut(*slot) {
+            *left = left.saturating_sub(1);
+        }
+    }
+    room
+}
+
+#[derive(Default)]
+pub(crate) struct Filling<'a> {
+    /// Each with its slot.
+    pub(crate) placed: Vec<(&'a PodInfo, usize)>,
+    /// More than was admitted, as after scaling up.
+    pub(crate) extra: Vec<&'a PodInfo>,
+}
+
+pub(crate) fn fill<'a>(gang: &ForeignGang<'a>, slots: &[GangSlot], attempt: &str) -> Filling<'a> {
+    let mut free = room(gang, slots, attempt, |_| true);
+    let mut soon_free = room(gang, slots, attempt, |pod| pod.deleting.is_none());
+    let mut filling = Filling::default();
+    for (role, pod) in gang.gated() {
+        let milli =
+            pod.gate().and_then(|gate| gpu_request(&gate.template)).map_or(0, |gpu| gpu.milli);
+        let find = |room: &[u32]| {
+            (0..slots.len()).find(|index| {
+                room[*index] > 0 && slots[*index].role == *role && milli <= slots[*index].milli_gpu
+            })
+        };
+        if let Some(slot) = find(&free).filter(|slot| soon_free[*slot] > 0) {
+            free[slot] -= 1;
+            soon_free[slot] -= 1;
+            filling.placed.push((pod, slot));
+        } else if let Some(slot) = find(&soon_free) {
+            soon_free[slot] -= 1;
+        } else {
+            filling.extra.push(pod);
+        }
+    }
+    filling
+}
+
+/// Stand-ins for the pods that are yet to be bound, so that nobody else takes their room.
+pub(crate) fn expected(gang: &ForeignGang<'_>, slots: &[GangSlot], attempt: &str) -> Vec<PodFacts> {
+    let bound = gang.live().filter(|pod| pod.node.is_some()).count();
+    let most = gang.size().map_or(usize::MAX, |size| (size as usize).saturating_sub(bound));
+    let open = slots.iter().zip(room(gang, slots, attempt, |pod| pod.node.is_some()));
+    let stand_in = |slot: &GangSlot| PodFacts {
+        attempt: Some(attempt.to_owned()),
+        node: Some(slot.node.clone()),
+        requests: slot.requests.clone(),
+        ..PodFacts::default()
+    };
+    open.flat_map(|(slot, room)| std::iter::repeat_n(slot, room as usize))
+        .take(most)
+        .map(stand_in)
+        .collect()
+}
