@@ -25,7 +25,9 @@ struct Tenants {
 impl Tenants {
     /// Namespaces `default` and `troubled`.
     fn on(lab: Lab, nodes: usize) -> Self {
-        lab.open_for_jobs();
+        if lab.get("latticeclusters/lab").is_null() {
+            lab.open_for_jobs();
+        }
         lab.set_policy("{defaultQueue: default, queues: [{name: default, borrow: true}]}");
         lab.add_namespace("troubled");
         let (controller, proxy) = lab.start_controller_behind_proxy("");

@@ -104,7 +104,7 @@ impl Api {
                 path.patch_subresource("status", name, &patch, &Patch::Strategic(body))
             }
             Verb::Apply(body) => {
-                path.patch(name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(body))
+                path.patch(name, &PatchParams::apply(MANAGER).force(), &apply::patch(&body))
             }
             Verb::Delete { uid, grace_seconds } => {
                 let params = DeleteParams {

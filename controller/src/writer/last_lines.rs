@@ -6,7 +6,7 @@ use futures::{AsyncReadExt, future::join_all};
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::{
     Api, Client,
-    api::{LogParams, Patch, PatchParams},
+    api::{LogParams, PatchParams},
 };
 use lattice_common::{
     api::{AttemptLog, AttemptLogSpec, WorkerLog},
@@ -63,7 +63,7 @@ impl LastLines {
         let logs = Api::<AttemptLog>::namespaced(client.clone(), &self.namespace);
         let written = timeout(
             PATIENCE,
-            logs.patch(&name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(log)),
+            logs.patch(&name, &PatchParams::apply(MANAGER).force(), &super::apply::patch(&log)),
         )
         .await;
         if let Err(error) = written.map_err(anyhow::Error::from).and_then(|answer| Ok(answer?)) {

@@ -182,7 +182,7 @@ impl Attempt<'_> {
             .admission
             .ending
             .as_ref()
-            .map_or("it is of an earlier attempt", |ending| &ending.message);
+            .map_or("it is of an earlier attempt", |ending| &ending.reason);
         let write = children::of_job(&self.info.key)
             .write("stop", Priority::Work)
             .based_on(crate::cache::digest(&child.uid));
