@@ -194,11 +194,8 @@ fn manages(cache: &Cache, _: &Options) -> bool {
 impl Owners for Cache {
     fn owner(&self, kind: &str, namespace: &str, name: &str) -> Result<Option<Rc<Owner>>, ()> {
         let Some(store) = self.owners(kind) else { return Ok(None) };
-        if store.was_listed() || self.knows(store) {
-            Ok(store.get(namespace, name))
-        } else {
-            Err(())
-        }
+        let is_absent = store.kind.api_version.contains('.') && !self.has_crd(store.kind);
+        if store.was_listed() || is_absent { Ok(store.get(namespace, name)) } else { Err(()) }
     }
 }
 

@@ -66,7 +66,17 @@ pub(crate) fn follow<'a>(
             return Some(Action::Forget);
         }
     }
-    let filling = slots::fill(gang, &spec.slots, admission.child.as_deref().unwrap_or_default());
+    let attempt = admission.child.as_deref().unwrap_or_default();
+    if let Some(stored) = status.admission.as_mut().filter(|_| seen.empty_since.is_none()) {
+        let mut kept = spec.slots.clone();
+        slots::retire(gang, &mut kept, attempt);
+        if kept.iter().all(|slot| slot.pods == 0) {
+            return Some(Action::Forget);
+        }
+        stored.milli_gpu = kept.iter().map(|slot| slot.milli_gpu * i64::from(slot.pods)).sum();
+        spec.slots = kept;
+    }
+    let filling = slots::fill(gang, &spec.slots, attempt);
     if !end_if_need_be(status, &admission, &spec.slots, &filling.placed, seen) {
         describe(status, seen);
     }
@@ -87,14 +97,15 @@ fn end_if_need_be(
 ) -> bool {
     let (now, pods) = (seen.now, own(seen.gang, admission));
     let live = || pods.iter().filter(|pod| !pod.has_ended() && pod.deleting.is_none());
-    let fault = live().find_map(|pod| {
+    let fault = pods.iter().filter(|pod| !pod.has_ended()).find_map(|pod| {
         let node = pod.node.as_deref()?;
         match (seen.node)(node, Some(pod)) {
             NodeState::Lost => Some(("NodeLost", format!("node {node} was lost"))),
             NodeState::Faulted { why, confirmed: true } if pod.milli_gpu > 0 => {
                 Some(("NodeFault", format!("node {node} has a fatal fault: {why}")))
             }
-            _ => None,
+            state => is_stranded(pod, &state, now)
+                .then(|| ("NodeLost", format!("node {node} does not stop pod {}", pod.name))),
         }
     });
     let unbound =
@@ -231,7 +242,9 @@ fn unadmitted<'a>(
     let is_suspended = seen.gang.suspendable().is_some_and(|owner| owner.is_suspended);
     if spec.has_suspended && is_suspended {
         // Its controller must have seen the suspension to its end.
-        return seen.empty_since.map(|_| Action::Suspend(false));
+        let never_will =
+            status.last_ending.as_ref().is_none_or(|ending| is_overdue(ending.time.0, seen.now));
+        return (seen.empty_since.is_some() || never_will).then_some(Action::Suspend(false));
     }
     spec.has_suspended = false;
     if status.phase.is_finished() && !is_suspended && seen.gang.gated().next().is_some() {
@@ -247,8 +260,15 @@ fn unadmitted<'a>(
 }
 
 /// Why a gang with no admission cannot be offered for one: a reason, and its message.
-pub(crate) fn obstacle(gang: &ForeignGang<'_>) -> Option<(&'static str, String)> {
-    gang.mistake()
-        .map(|why| ("Refused", why))
-        .or_else(|| gang.missing().map(|why| ("NotWhole", why)))
+pub(crate) fn obstacle(
+    gang: &ForeignGang<'_>,
+    status: &LatticeJobStatus,
+    now: Timestamp,
+) -> Option<(&'static str, String)> {
+    // An owner that has run does not always say how many of its pods are done.
+    let is_all_that_comes = gang.owner.is_some()
+        && status.start_time.is_some()
+        && gang.live().all(|pod| between(pod.created, now) > REPLACEMENT);
+    let missing = || gang.missing().filter(|_| !is_all_that_comes).map(|why| ("NotWhole", why));
+    gang.mistake().map(|why| ("Refused", why)).or_else(missing)
 }

@@ -304,7 +304,7 @@ impl Tracked {
                 ("UnknownQueue", why.replace("spec.queueName", "the label lattice.dev/queue"))
             })
         });
-        match lifecycle::gang::obstacle(gang).map_or(queue, Err) {
+        match lifecycle::gang::obstacle(gang, &self.status(), context.now).map_or(queue, Err) {
             Err((reason, why)) => self.update(context, Priority::Report, |_, status| {
                 lifecycle::hold(status, reason, &why);
             }),

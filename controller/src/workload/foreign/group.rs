@@ -41,21 +41,24 @@ pub(crate) struct ForeignGang<'a> {
 /// The pod sets to place, in the planner's order, each with its role.
 pub(crate) type Plan = Vec<(String, PodSet)>;
 
+/// `Err` while the owner that its labels name may yet appear.
 fn named_owner(
     pod: &PodInfo,
     member: &GangMember,
     owners: &impl Owners,
+    now: Timestamp,
 ) -> Result<Option<(&'static kinds::Adapter, Rc<Owner>)>, ()> {
-    let mut awaited = Ok(None);
+    /// The owner's watch may be behind that of pods.
+    const OWNER_LAG: Duration = Duration::from_secs(10);
     for adapter in kinds::OF_GANGS {
         let Some(name) = member.label(adapter.name_label) else { continue };
         match owners.owner(adapter.kind, &pod.namespace, name)? {
             Some(owner) => return Ok(Some((adapter, owner))),
-            // Its watch may be behind that of pods.
-            None => awaited = Err(()),
+            None if duration::between(pod.created, now) < OWNER_LAG => return Err(()),
+            None => {}
         }
     }
-    awaited
+    Ok(None)
 }
 
 impl<'a> ForeignGang<'a> {
@@ -74,7 +77,6 @@ impl<'a> ForeignGang<'a> {
 
     /// `None` while its owner may yet appear.
     fn of(pod: &'a PodInfo, owners: &impl Owners, now: Timestamp) -> Option<Self> {
-        const OWNER_LAG: Duration = Duration::from_secs(10);
         let (member, namespace) = (pod.member.as_deref()?, pod.namespace.clone());
         if let Some(name) = member.label(names::GANG_LABEL) {
             let role = pod
@@ -91,14 +93,17 @@ impl<'a> ForeignGang<'a> {
                 ..Self::default()
             });
         }
-        let found = match named_owner(pod, member, owners) {
-            Err(())
-                if pod.admission().is_none() && duration::between(pod.created, now) < OWNER_LAG =>
-            {
-                return None;
-            }
-            other => other.ok().flatten(),
+        // Every kind is listed within moments of the others, and a pod's labels may be on any of them.
+        let is_listing = || {
+            ["Deployment", "StatefulSet", "RayJob", "TrainJob"]
+                .iter()
+                .any(|kind| owners.owner(kind, "", "").is_err())
         };
+        let found = named_owner(pod, member, owners, now);
+        if pod.admission().is_none() && (found.is_err() || is_listing()) {
+            return None;
+        }
+        let found = found.ok().flatten();
         let lookup = |kind: &str, name: &str| owners.owner(kind, &namespace, name).ok().flatten();
         let Some((adapter, owner)) = found else {
             let top = member.owner.as_ref().and_then(|(kind, name)| {
@@ -114,7 +119,7 @@ impl<'a> ForeignGang<'a> {
         };
         let parent = owner.parent.as_ref().and_then(|(kind, name)| lookup(kind, name));
         let top =
-            parent.filter(|parent| !parent.suspend.is_empty()).unwrap_or_else(|| owner.clone());
+            parent.filter(|parent| parent.kind == adapter.parent).unwrap_or_else(|| owner.clone());
         let id = member
             .label(adapter.group_label)
             .map_or_else(|| top.uid.clone(), |group| digest(&format!("{}/{group}", top.uid), 16));

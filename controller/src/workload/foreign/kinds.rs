@@ -12,6 +12,8 @@ pub(crate) struct Adapter {
     pub(super) name_label: &'static str,
     /// The pods' label that tells an owner's several gangs apart.
     pub(super) group_label: &'static str,
+    /// The kind that users make, where that makes this one.
+    pub(super) parent: &'static str,
     pub(super) role: fn(&GangMember) -> &str,
     pub(super) roles: fn(&Value) -> Vec<Role>,
     pub(super) suspend: &'static [&'static str],
@@ -32,6 +34,7 @@ const fn above(
         api_version,
         name_label: "",
         group_label: "",
+        parent: "",
         role: |_| "",
         roles: |_| Vec::new(),
         suspend,
@@ -74,6 +77,7 @@ pub(crate) const JOB: Adapter = Adapter {
 
 pub(crate) const JOB_SET: Adapter = Adapter {
     name_label: "jobset.sigs.k8s.io/jobset-name",
+    parent: TRAIN_JOB.kind,
     role: |pod| pod.label("jobset.sigs.k8s.io/replicatedjob-name").unwrap_or_default(),
     roles: |set| {
         let is_in_order = set["spec"]["startupPolicy"]["startupPolicyOrder"] == "InOrder";
@@ -112,6 +116,7 @@ pub(crate) const PYTORCH_JOB: Adapter = Adapter {
 
 pub(crate) const RAY_CLUSTER: Adapter = Adapter {
     name_label: "ray.io/cluster",
+    parent: RAY_JOB.kind,
     role: |pod| pod.label("ray.io/group").unwrap_or_default(),
     roles: |cluster| {
         let workers = items(&cluster["spec"]["workerGroupSpecs"])

@@ -85,10 +85,22 @@ pub(crate) fn fill<'a>(gang: &ForeignGang<'a>, slots: &[GangSlot], attempt: &str
     filling
 }
 
+/// Gives up the free slots that its owner no longer wants, as when pods have succeeded.
+pub(crate) fn retire(gang: &ForeignGang<'_>, slots: &mut [GangSlot], attempt: &str) {
+    let Some(owner) = &gang.owner else { return };
+    for (index, free) in
+        room(gang, slots, attempt, |_| true).into_iter().enumerate().filter(|(_, free)| *free > 0)
+    {
+        let role = &slots[index].role;
+        let wanted =
+            owner.roles.iter().find(|found| found.name == *role).map_or(0, |found| found.pods);
+        let kept: u32 = slots.iter().filter(|slot| slot.role == *role).map(|slot| slot.pods).sum();
+        slots[index].pods -= free.min(kept.saturating_sub(wanted));
+    }
+}
+
 /// Stand-ins for the pods that are yet to be bound, so that nobody else takes their room.
 pub(crate) fn expected(gang: &ForeignGang<'_>, slots: &[GangSlot], attempt: &str) -> Vec<PodFacts> {
-    let bound = gang.live().filter(|pod| pod.node.is_some()).count();
-    let most = gang.size().map_or(usize::MAX, |size| (size as usize).saturating_sub(bound));
     let open = slots.iter().zip(room(gang, slots, attempt, |pod| pod.node.is_some()));
     let stand_in = |slot: &GangSlot| PodFacts {
         attempt: Some(attempt.to_owned()),
@@ -96,8 +108,5 @@ pub(crate) fn expected(gang: &ForeignGang<'_>, slots: &[GangSlot], attempt: &str
         requests: slot.requests.clone(),
         ..PodFacts::default()
     };
-    open.flat_map(|(slot, room)| std::iter::repeat_n(slot, room as usize))
-        .take(most)
-        .map(stand_in)
-        .collect()
+    open.flat_map(|(slot, room)| std::iter::repeat_n(slot, room as usize)).map(stand_in).collect()
 }
