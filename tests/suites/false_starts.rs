@@ -156,3 +156,43 @@ fn what_can_never_fit_says_so_first() {
     assert_mentions(rendered.stderr, &["too large"]);
     assert_eq!(lab.list("default/pods"), Vec::<Value>::new());
 }
+
+#[test]
+fn a_job_whose_volume_a_quota_forbids_preempts_nobody() {
+    let (lab, controller, _fleet) = working_lab(1, "");
+    lab.apply("{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {requests.storage: 1Gi}}}");
+    lab.await_field(
+        "/api/v1/namespaces/default/resourcequotas/q",
+        "/status/used/requests.storage",
+        "0",
+    );
+    let victim = submit(&lab, "victim", "gpu: {count: 8}, preemptible: true");
+    lab.await_field(&victim, "/status/phase", "Running");
+    let large = submit(
+        &lab,
+        "large",
+        "gpu: {count: 8}, priority: 1, storage: {output: {size: 1Ti, mountPath: /out}}",
+    );
+    lab.await_message(&large, "exceeded quota");
+    await_controller_passes(&controller, 3);
+    assert_eq!(lab.get(&victim)["status"]["attempts"], 1);
+}
+
+#[test]
+fn a_worker_that_gives_up_on_one_that_cannot_start_spends_no_retry_and_blames_that_node() {
+    let (lab, _controller, _fleet) = working_lab(2, "");
+    let job = submit(
+        &lab,
+        "pair",
+        "workers: 2, gpu: {count: 8}, backoffLimit: 0, containers: {c: {image: missing/image}}",
+    );
+    let has_states = |pods: &Vec<Value>| {
+        pods.len() == 2 && pods.iter().all(|pod| !pod["status"]["containerStatuses"].is_null())
+    };
+    let pods = until("both workers", || lab.list("default/pods"), has_states);
+    lab.await_message(&job, "ImagePullBackOff");
+    lab.end_pod(&pods[0], 1);
+    let status =
+        lab.await_field(&job, "/status/lastEnding/reason", "StartTimeout")["status"].take();
+    assert_eq!(status["avoidedNodes"], json!([pods[1]["spec"]["nodeName"]]));
+}

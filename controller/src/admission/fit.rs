@@ -253,7 +253,7 @@ impl<'a> FreeCapacity<'a> {
     }
 
     /// Zero for a site that is as good as any. Then come those that it avoids, the latest failure last, and then suspects.
-    fn reluctance(&self, number: usize, site: usize) -> usize {
+    pub(super) fn reluctance(&self, number: usize, site: usize) -> usize {
         let (avoided, node) = (&self.demands[number].shape.avoided, &self.ledger.sites[site]);
         let own = avoided.iter().position(|name| name == node.name).map_or(0, |place| place + 1);
         own + usize::from(node.is_suspect) * (avoided.len() + 1)

@@ -347,6 +347,7 @@ impl Trial<'_, '_> {
                 if let Some(each) = (victims.len() * 1000).checked_div(gained) {
                     cheap += usize::from(each <= 1000);
                     let cost = (
+                        self.capacity.reluctance(self.demand, site),
                         jobs().any(|job| !job.evictable),
                         each,
                         jobs().map(|job| job.priority).max(),

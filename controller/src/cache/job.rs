@@ -1,6 +1,7 @@
 //! Jobs and services in memory. Each is of bounded size, and a finished job is a few words.
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, HashSet},
     ops::Deref,
     rc::Rc,
@@ -118,6 +119,7 @@ impl CachedJob {
                     .filter(|_| {
                         status.phase == JobPhase::Succeeded && !status.avoided_nodes.is_empty()
                     })
+                    .filter(|ending| lifecycle::accuses_nodes(ending))
                     .map(|ending| Box::new((status.avoided_nodes.clone(), ending.time.0))),
                 uid: job.metadata.uid.unwrap_or_default().into(),
             })));
@@ -178,6 +180,8 @@ pub(crate) struct JobInfo {
     pub(crate) assumed: Option<Box<LatticeJobStatus>>,
     /// Admissions whose writes got no answer, and whose GPUs may have gone to others since.
     pub(crate) abandoned: Vec<Admission>,
+    /// It would preempt, once a dry run has shown that its objects can be created.
+    pub(crate) awaits_dry_run: Cell<bool>,
 }
 
 impl JobInfo {
@@ -230,6 +234,7 @@ impl JobInfo {
             queue: None,
             assumed: None,
             abandoned: Vec::new(),
+            awaits_dry_run: false.into(),
         };
         let Some(earlier) = earlier.filter(|earlier| earlier.uid() == info.uid()) else {
             return info;

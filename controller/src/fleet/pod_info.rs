@@ -28,6 +28,7 @@ pub(crate) struct PodInfo {
     /// It was made from the first version of our template, perhaps before an upgrade.
     pub(crate) is_of_first_template: bool,
     pub(crate) member: Option<Box<GangMember>>,
+    pub(crate) was_evicted_by_kubelet: bool,
     pub(crate) obstacle: Option<Obstacle>,
     /// For a worker: the queue that it says it counts in.
     pub(crate) queue: Option<String>,
@@ -99,6 +100,7 @@ impl From<&Pod> for PodInfo {
             main_container: of_worker("kubectl.kubernetes.io/default-container"),
             rank: names::RANK_ANNOTATIONS.into_iter().find_map(|key| of_worker(key)?.parse().ok()),
             milli_gpu: milli_gpu(pod, &facts),
+            was_evicted_by_kubelet: status.is_some_and(pod_status::was_evicted_by_kubelet),
             obstacle: status.and_then(pod_status::obstacle),
             bound: facts
                 .node

@@ -85,6 +85,11 @@ pub(super) fn disruption(status: &PodStatus) -> Option<String> {
     }
 }
 
+pub(super) fn was_evicted_by_kubelet(status: &PodStatus) -> bool {
+    condition(status, "DisruptionTarget", "True")
+        .is_some_and(|target| target.reason.as_deref() == Some("TerminationByKubelet"))
+}
+
 pub(super) fn obstacle(status: &PodStatus) -> Option<Obstacle> {
     if rejection(status).is_some() && condition(status, "DisruptionTarget", "True").is_none() {
         return Some(Obstacle::Node);

@@ -119,20 +119,19 @@ impl<'a> Attempt<'a> {
         let may_be_false_start = was_turned_away || (cause.is_none() && failure.is_none());
         let find =
             || false_start::find(self.job, self.admission, self.seen, self.details, self.trouble());
+        let stuck = || {
+            failure
+                .as_ref()
+                .and_then(|_| false_start::behind_a_failure(self.job, self.seen, self.details))
+        };
         if spec.suspend {
             end_attempt(status, super::SUSPENDED, "it was suspended", now);
         } else if self.was_edited() {
             end_attempt(status, "Edited", "it was edited before it had started", now);
-        } else if let Some(found) = may_be_false_start.then(find).flatten() {
+        } else if let Some(found) = may_be_false_start.then(find).flatten().or_else(stuck) {
             found.end(status, now);
         } else if let Some((reason, message)) = cause {
-            let is_false_start = reason == CHILD_STOPPED
-                || (self.admission.running_since.is_none() && reason != "NodeUnfit");
-            if is_false_start {
-                back_off(status, reason, &message, &[], now);
-            } else {
-                end_attempt(status, reason, &message, now);
-            }
+            self.end_for(status, reason, &message);
         } else if let Some(failure) = failure {
             if !self.awaits_a_node(status) {
                 self.spend_retry(status, &failure);
@@ -146,10 +145,23 @@ impl<'a> Attempt<'a> {
         } else {
             self.describe(status);
             if has_proved_itself(status, now) {
+                status.false_starts = 0;
                 self.acquit_its_nodes(status);
             }
         }
         None
+    }
+
+    /// For a cause that spends no retry.
+    fn end_for(&self, status: &mut LatticeJobStatus, reason: &str, message: &str) {
+        let evicted = self.details.pods.iter().filter(|pod| pod.was_evicted_by_kubelet);
+        let under_pressure: Vec<_> = evicted.filter_map(|pod| pod.node.as_deref()).collect();
+        let has_not_run = self.admission.running_since.is_none() && reason != "NodeUnfit";
+        if reason == CHILD_STOPPED || has_not_run || !under_pressure.is_empty() {
+            back_off(status, reason, message, &under_pressure, self.seen.now);
+        } else {
+            end_attempt(status, reason, message, self.seen.now);
+        }
     }
 
     /// A CPU job holds no GPUs, so it may be corrected until it runs.

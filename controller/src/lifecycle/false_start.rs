@@ -74,6 +74,26 @@ pub(super) fn find<'a>(
     })
 }
 
+/// The workers that did start give up waiting for one that cannot, perhaps before `startTimeout`.
+pub(super) fn behind_a_failure<'a>(
+    job: &LatticeJob,
+    seen: &Observed<'_>,
+    details: &Details<'a>,
+) -> Option<FalseStart<'a>> {
+    let mut pending =
+        details.pods.iter().filter(|pod| pod.phase == PodPhase::Pending && !has_run(job));
+    pending.find_map(|pod| {
+        let (node, why) = (pod.node.as_deref()?, pod.trouble.as_deref().or(seen.warning)?);
+        let message = format!("a worker gave up while worker {} could not start: {why}", pod.name);
+        Some(FalseStart { reason: START_TIMEOUT, message, at_fault: vec![node] })
+    })
+}
+
+/// A missing Secret or image looks the same as a node that cannot start pods, so that is no evidence.
+pub(crate) fn accuses_nodes(ending: &Ending) -> bool {
+    ending.reason != START_TIMEOUT
+}
+
 fn has_run(job: &LatticeJob) -> bool {
     job.phase() == lattice_common::api::JobPhase::Running
 }

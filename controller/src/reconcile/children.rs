@@ -9,6 +9,9 @@ use crate::{
     writer::{Object, Step, Target, WriteError, is_immutable},
 };
 
+/// The purpose of creating an attempt's objects, and of a dry run of that.
+pub(super) const LAUNCH: &str = "launch";
+
 /// All of one workload's children are one target, so that no pod comes before its policy.
 pub(super) fn of_job(key: &Key) -> Target {
     Target { kind: "LatticeJob's child", key: key.clone() }

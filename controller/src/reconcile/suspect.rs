@@ -76,11 +76,10 @@ impl SuspectReconciler {
             else {
                 continue;
             };
-            let Some(ending) = status
-                .last_ending
-                .as_ref()
-                .filter(|_| lifecycle::has_proved_itself(status, context.now))
-            else {
+            let Some(ending) = status.last_ending.as_ref().filter(|ending| {
+                lifecycle::accuses_nodes(ending)
+                    && lifecycle::has_proved_itself(status, context.now)
+            }) else {
                 continue;
             };
             let pods = context.index.pods.of_job(info.namespace(), info.name());

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use lattice_common::api::{Admission, JobPhase, LatticeJob, LatticeJobStatus, names};
 use serde_json::json;
 
-use super::launch::{LAUNCH, Launcher};
+use super::launch::Launcher;
 use crate::{
     admission::{NodeInfo, Policy},
     cache::{Child, JobIndex, JobInfo},
@@ -21,7 +21,7 @@ use crate::{
     reconcile::{
         Context,
         candidate::{QueuePolicy, job_store, snapshot},
-        children,
+        children::{self, LAUNCH},
         compiler::Compiler,
         job_status,
     },
@@ -66,6 +66,7 @@ impl Attempts {
         let knows_volcano = context.cache.knows(&context.cache.volcano_jobs);
         let mut current = HashSet::new();
         for info in jobs.iter() {
+            super::finished::stop_if_kept(context, info);
             let Some(admission) = info.job.admission() else { continue };
             let child = context
                 .index

@@ -1,7 +1,7 @@
 //! What a finished or deleted job leaves behind: workers that still run, and quota that Kueue still counts.
 
 use crate::{
-    cache::{FinishedJob, JobIndex, Key, split_key},
+    cache::{FinishedJob, JobIndex, JobInfo, Key, split_key},
     config::AdmissionMode,
     fleet::{Fleet, pods::PodFacts},
     lifecycle,
@@ -24,6 +24,27 @@ pub(super) fn expire(context: &Context<'_>, jobs: &JobIndex) {
         context.writes.submit(write, || {
             Change::of([object.delete(uid)])
                 .noting("deleted, as its ttlSecondsAfterFinished has passed")
+        });
+    }
+}
+
+/// While a finalizer keeps a deleted job, Kubernetes leaves its Job alone.
+pub(super) fn stop_if_kept(context: &Context<'_>, info: &JobInfo) {
+    let deleted = info.job.metadata.deletion_timestamp.as_ref();
+    if !deleted.is_some_and(|time| lifecycle::is_overdue(time.0, context.now)) {
+        return;
+    }
+    let kind = job_store(context, info.uses_volcano()).kind;
+    let Some(child) = context.index.children.one(info.uid(), kind) else { return };
+    delete_pods(
+        context,
+        &context.index.pods.of_attempt(info.namespace(), info.name(), Some(&child.uid)),
+    );
+    if !child.is_deleting {
+        let write = children::of_job(&info.key).write("stop", Priority::Work);
+        context.writes.submit(write, || {
+            Change::of([children::delete(kind, child)])
+                .noting("deleted the Job of a job that was deleted, and that a finalizer keeps")
         });
     }
 }

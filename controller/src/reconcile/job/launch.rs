@@ -13,14 +13,13 @@ use crate::{
     reconcile::{
         Context,
         candidate::job_store,
-        children::{self, Desired},
+        children::{self, Desired, LAUNCH},
         compiler::Compiler,
         job_status,
     },
     writer::{Change, Object, Priority, Step, Verb, Write, WriteError, encoded},
 };
 
-pub(super) const LAUNCH: &str = "launch";
 /// After so many failures in a row, of whatever kind, a job gives its GPUs back.
 const MOST_FAILURES: u32 = 3;
 
@@ -117,12 +116,13 @@ pub(super) fn still_blocked(
     compiler: &Compiler,
     info: &JobInfo,
 ) -> Option<String> {
+    let awaits_dry_run = info.awaits_dry_run.take();
     let status = info.job.status.as_ref()?;
     let write = launching(info, Priority::Report);
     let outcome = context.writes.queue.outcome(&write.target, LAUNCH);
     let error = outcome.map(|outcome| outcome.error.as_ref());
     let is_blocked = error.map_or(status.reason == lifecycle::BLOCKED, |error| error.is_some());
-    if !is_blocked {
+    if !(is_blocked || awaits_dry_run && outcome.is_none()) {
         return None;
     }
     context.writes.submit(write, || {
@@ -135,7 +135,8 @@ pub(super) fn still_blocked(
             true,
         ))
     });
-    Some(error.flatten().map_or_else(|| status.message.clone(), WriteError::to_string))
+    is_blocked
+        .then(|| error.flatten().map_or_else(|| status.message.clone(), WriteError::to_string))
 }
 
 fn supporting(compiler: &Compiler, info: &JobInfo) -> Vec<Value> {

@@ -11,6 +11,7 @@ use lattice_common::{api::names, metrics::NO_LABELS, source::document_in, text::
 use super::{
     Context,
     candidate::{Candidate, GangDecision, Gangs, QueuePolicy, WaitingGang, snapshot},
+    children,
     compiler::Compiler,
     context::event,
     job_status::{self, Assumption},
@@ -169,7 +170,7 @@ impl SchedulerReconciler {
     }
 }
 
-/// Nobody is stopped for a job until it has been shown that its own admission can be stored.
+/// Nobody is stopped for a job until it has been shown that its admission can be stored, and its objects created.
 fn can_be_admitted(
     context: &Context<'_>,
     job: Option<&JobInfo>,
@@ -180,7 +181,10 @@ fn can_be_admitted(
     if !has_passed {
         job_status::probe(context, info, Priority::Work);
     }
-    has_passed
+    let dry_run = context.writes.queue.outcome(&children::of_job(&info.key), children::LAUNCH);
+    let can_launch = dry_run.is_some_and(|outcome| outcome.error.is_none());
+    info.awaits_dry_run.set(!can_launch);
+    has_passed && can_launch
 }
 
 /// The first gang has the place `first` among all that wait. One that waits as before is left out.
