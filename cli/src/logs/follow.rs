@@ -4,7 +4,6 @@ use std::{collections::HashSet, time::Duration};
 
 use anyhow::ensure;
 use futures::{StreamExt, stream::FuturesUnordered};
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerState, Pod};
 use kube::{Api, ResourceExt};
 use lattice_common::{
@@ -14,12 +13,10 @@ use lattice_common::{
 };
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
-use super::{Logs, is_broken_pipe, previous};
+use super::{Logs, Position, is_broken_pipe, previous};
 use crate::target::Found;
 
 const PERIOD: Duration = Duration::from_millis(500);
-/// A pod's status says that its container has exited within this.
-const STATUS_LAG: Duration = Duration::from_secs(2);
 /// For the log of a container that has exited, which may be on a node that does not answer.
 const MOST_TRIES: u32 = 3;
 
@@ -157,42 +154,37 @@ impl Follower<'_> {
 
 /// Over broken connections and restarts of the container, until the pod has ended.
 async fn follow_pod(logs: &Logs<'_>, pod: Pod, is_marked: bool) -> anyhow::Result<()> {
-    let (name, mut params, mut heard, mut tries) = (pod.name_any(), logs.params(), None, 0);
+    let (name, mut params, mut position) = (pod.name_any(), logs.params(), Position::default());
+    let mut tries_since_its_end = 0;
     loop {
-        let outcome = logs.copy(&name, &params, is_marked, &mut heard).await;
+        let can_go_on = position.time.is_some() || !position.has_lines;
+        let outcome = if can_go_on {
+            logs.copy(&name, &params, is_marked, &mut position).await
+        } else {
+            Ok(())
+        };
         match outcome {
             Err(error) if is_broken_pipe(&error) || error.downcast_ref().is_some_and(is_denied) => {
                 return Err(error);
             }
-            // All until now has been printed, and the kubelet goes by whole seconds.
-            Ok(()) => {
-                heard =
-                    Some(lattice_common::duration::after(Timestamp::now(), Duration::from_secs(1)));
+            Err(error) if tries_since_its_end == MOST_TRIES => {
+                output::tell(&format!("note: {error:#}"));
+                return Ok(());
             }
-            Err(_) => {}
+            Ok(()) if tries_since_its_end > 0 => return Ok(()),
+            _ => {}
         }
-        if heard.is_some() {
-            params.since_time = heard;
+        // The kubelet goes by whole seconds, and what is sent again is left out.
+        if let Some(time) = position.time {
+            params.since_time = Some(lattice_common::api::stored_time(time).0);
             params.tail_lines = None;
         }
-        sleep(if outcome.is_ok() { STATUS_LAG } else { PERIOD }).await;
+        sleep(PERIOD).await;
         let Ok(current) = call(logs.api().get_opt(&name)).await else { continue };
         let Some(current) = current.filter(|current| current.uid() == pod.uid()) else {
             return Ok(());
         };
         let phase = current.status.as_ref().and_then(|status| status.phase.as_deref());
-        if matches!(phase, Some("Succeeded" | "Failed"))
-            || current.metadata.deletion_timestamp.is_some()
-        {
-            tries += 1;
-            match outcome {
-                Ok(()) => return Ok(()),
-                Err(error) if tries == MOST_TRIES => {
-                    output::tell(&format!("note: {error:#}"));
-                    return Ok(());
-                }
-                Err(_) => {}
-            }
-        }
+        tries_since_its_end += u32::from(matches!(phase, Some("Succeeded" | "Failed")));
     }
 }

@@ -102,6 +102,20 @@ pub(crate) fn rank(pod: &Pod) -> Option<u32> {
     names::RANK_ANNOTATIONS.iter().find_map(|key| pod.annotations().get(*key)?.parse().ok())
 }
 
+/// How far a log has been printed.
+#[derive(Default)]
+struct Position {
+    /// By its node's clock.
+    time: Option<Timestamp>,
+    has_lines: bool,
+}
+
+/// Splits off the time that the kubelet puts before a line.
+fn dated(line: &[u8]) -> Option<(Timestamp, &[u8])> {
+    let space = line.iter().position(|byte| *byte == b' ')?;
+    Some((str::from_utf8(&line[..space]).ok()?.parse().ok()?, &line[space + 1..]))
+}
+
 fn print_line(pod: Option<&str>, line: &[u8]) -> io::Result<()> {
     let mark = pod.map(|pod| format!("[{pod}] ")).unwrap_or_default();
     io::stdout()
@@ -129,6 +143,7 @@ impl Logs<'_> {
         LogParams {
             container: Some(self.container.clone()),
             follow: self.options.follow,
+            timestamps: self.options.follow,
             previous: self.options.previous,
             tail_lines: self.options.tail.map(Into::into),
             ..LogParams::default()
@@ -139,27 +154,41 @@ impl Logs<'_> {
     async fn print(&self, pods: &[Pod]) -> anyhow::Result<()> {
         let mut outcomes = Vec::new();
         for pod in pods {
-            outcomes
-                .push(self.copy(&pod.name_any(), &self.params(), pods.len() > 1, &mut None).await);
+            outcomes.push(
+                self.copy(
+                    &pod.name_any(),
+                    &self.params(),
+                    pods.len() > 1,
+                    &mut Position::default(),
+                )
+                .await,
+            );
         }
         outcomes.into_iter().collect()
     }
 
-    /// Notes in `heard` when its latest line came.
+    /// Goes on from `position`, and moves that on.
     async fn copy(
         &self,
         pod: &str,
         params: &LogParams,
         is_marked: bool,
-        heard: &mut Option<Timestamp>,
+        position: &mut Position,
     ) -> anyhow::Result<()> {
         let opened = call(self.api().log_stream(pod, params)).await;
         let mut log =
             std::pin::pin!(opened.with_context(|| format!("cannot read the log of {pod}"))?);
-        let mut line = Vec::new();
+        let (mut line, printed_until) = (Vec::new(), position.time);
         while log.read_until(b'\n', &mut line).await? > 0 {
-            print_line(is_marked.then_some(pod), &line)?;
-            *heard = Some(Timestamp::now());
+            let (time, text) = params
+                .timestamps
+                .then(|| dated(&line))
+                .flatten()
+                .map_or((None, &line[..]), |(time, text)| (Some(time), text));
+            if time.is_none() || time > printed_until {
+                print_line(is_marked.then_some(pod), text)?;
+                *position = Position { time: time.max(position.time), has_lines: true };
+            }
             line.clear();
         }
         Ok(())
