@@ -176,11 +176,14 @@ fn a_job_whose_objects_hang_gives_its_gpus_to_the_next() {
     let lab = &tenants.lab;
     tenants.proxy.obstruct(Obstacle::to_writes("troubled/networkpolicies", Effect::Hang));
     let stuck = submit_to(lab, "troubled", "stuck", "gpu: {count: 8}");
+    for number in 0..11 {
+        submit_to(lab, "troubled", &format!("j{number}"), "gpu: {count: 8}");
+    }
     tenants.await_obstruction();
     tenants.run_to_its_end("next", "gpu: {count: 8}");
     lab.await_message(&stuck, "NetworkPolicy job-stuck");
     tenants.clear_obstacles();
-    lab.await_field(&stuck, "/status/phase", "Running");
+    eventually("one of them to start", || !lab.list("troubled/pods").is_empty());
 }
 
 #[test]

@@ -110,13 +110,14 @@ pub(super) fn snapshot<'a>(
     jobs: &'a JobIndex,
 ) -> (Snapshot<'a>, Vec<&'a JobInfo>) {
     let (mut admitted, mut infos) = (Vec::new(), Vec::new());
+    let hangs = context.writes.queue.hangs(job_status::KIND, context.writes.now);
     // A job that is being deleted counts for its pods alone.
     for info in jobs.iter().filter(|info| !info.is_deleting()) {
         let Some(status) = info.assumed_status() else { continue };
         let Some(admission) = &status.admission else { continue };
-        let has_failed =
-            || context.writes.error(&job_status::target(info), super::context::STATUS).is_some();
-        let is_writable = info.assumed.is_none() && !has_failed();
+        let is_writable = info.assumed.is_none()
+            && !hangs.contains_key(info.namespace())
+            && !job_status::has_failed(context, info);
         admitted.push(AdmittedJob {
             job: &info.job,
             status,

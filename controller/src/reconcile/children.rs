@@ -12,9 +12,11 @@ use crate::{
 /// The purpose of creating an attempt's objects, and of a dry run of that.
 pub(super) const LAUNCH: &str = "launch";
 
+pub(super) const OF_JOB: &str = "LatticeJob's child";
+
 /// All of one workload's children are one target, so that no pod comes before its policy.
 pub(super) fn of_job(key: &Key) -> Target {
-    Target { kind: "LatticeJob's child", key: key.clone() }
+    Target { kind: OF_JOB, key: key.clone() }
 }
 
 pub(super) fn of_service(namespace: &str, name: &str) -> Target {

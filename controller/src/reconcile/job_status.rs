@@ -29,6 +29,12 @@ pub(super) fn target(info: &JobInfo) -> Target {
     Target { kind: KIND, key: info.key.clone() }
 }
 
+/// Whether its last write, or the last dry run of one, failed.
+pub(super) fn has_failed(context: &Context<'_>, info: &JobInfo) -> bool {
+    let target = target(info);
+    [STATUS, PROBE].iter().any(|purpose| context.writes.error(&target, purpose).is_some())
+}
+
 /// `None` if `change` changes nothing.
 pub(super) fn changed(
     info: &JobInfo,
@@ -63,6 +69,7 @@ pub(super) fn write(
     status: &LatticeJobStatus,
 ) -> bool {
     let job = &**info.job;
+    let is_admission = status.admission.is_some() && job.admission().is_none();
     let change = || {
         tracing::debug!(phase = %status.phase, reason = status.reason, "{}", status.message);
         let version = job.metadata.resource_version.as_deref();
@@ -87,7 +94,10 @@ pub(super) fn write(
                 .then(|| event(job, !is_routine, reason, &status.message)),
         )
     };
-    info.assumed.is_none() && context.writes.submit(target(info).write(STATUS, priority), change)
+    info.assumed.is_none()
+        && context
+            .writes
+            .submit(target(info).write(STATUS, priority).holding_gpus(is_admission), change)
 }
 
 /// What is taken of a quota changes too often to rewrite a long queue for.

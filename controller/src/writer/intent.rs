@@ -29,7 +29,7 @@ impl Target {
     }
 
     pub(crate) fn write(self, purpose: &'static str, priority: Priority) -> Write {
-        Write { target: self, purpose, priority, basis: 0 }
+        Write { target: self, purpose, priority, basis: 0, holds_gpus: false }
     }
 }
 
@@ -52,9 +52,15 @@ pub(crate) struct Write {
     pub(crate) priority: Priority,
     /// A digest of what it was worked out from, so that a correction is tried at once.
     pub(crate) basis: u64,
+    /// GPUs are kept for it while it waits, so it fails rather than wait behind writes that hang.
+    pub(crate) holds_gpus: bool,
 }
 
 impl Write {
+    pub(crate) fn holding_gpus(self, holds_gpus: bool) -> Self {
+        Self { holds_gpus, ..self }
+    }
+
     pub(crate) fn based_on(self, basis: u64) -> Self {
         Self { basis, ..self }
     }
@@ -237,6 +243,8 @@ pub(crate) enum WriteError {
     NotInstalled(String),
     #[error("waiting for the earlier {0} to be deleted")]
     Leaving(String),
+    #[error("other writes of its namespace hang; look for a webhook that does not answer")]
+    Stalled,
     #[error("{0} does not exist")]
     Missing(String),
     #[error("cannot write {what}: {cause}")]
@@ -260,7 +268,7 @@ impl WriteError {
 
     /// Whether someone must change something before trying again can help.
     pub(crate) fn is_lasting(&self) -> bool {
-        matches!(self, Self::Clash(_) | Self::NotInstalled(_))
+        matches!(self, Self::Clash(_) | Self::NotInstalled(_) | Self::Stalled)
             || matches!(self.code(), Some(400 | 403 | 413 | 422))
     }
 

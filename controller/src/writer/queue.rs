@@ -115,14 +115,18 @@ impl Queue {
         self.targets.get(target)?.outcomes.iter().find(|outcome| outcome.purpose == purpose)
     }
 
+    /// Of a write that was worked out from the same.
+    pub(crate) fn outcome_of(&self, write: &Write) -> Option<&Outcome> {
+        self.outcome(&write.target, write.purpose).filter(|outcome| outcome.basis == write.basis)
+    }
+
     /// The purpose of the target's write that is queued or in flight.
     pub(crate) fn current(&self, target: &Target) -> Option<&'static str> {
         Some(self.targets.get(target)?.current?.0)
     }
 
     pub(crate) fn is_backing_off(&self, write: &Write, now: Instant) -> bool {
-        let outcome = self.outcome(&write.target, write.purpose);
-        outcome.is_some_and(|outcome| outcome.basis == write.basis && now < outcome.next_try)
+        self.outcome_of(write).is_some_and(|outcome| now < outcome.next_try)
     }
 
     /// A more urgent write takes the place of one that is still queued.
@@ -216,6 +220,10 @@ impl Queue {
     /// `Ok(true)` is a success that the cache may not show.
     pub(crate) fn finish(&mut self, write: &Write, result: Result<bool, WriteError>, now: Instant) {
         self.free_slot(&write.target);
+        self.record(write, result, now);
+    }
+
+    fn record(&mut self, write: &Write, result: Result<bool, WriteError>, now: Instant) {
         let Some(tracked) = self.targets.get_mut(&write.target) else { return };
         let hung = match tracked.current.take() {
             Some((_, Progress::InFlight(started))) => Some(started + SLOW).filter(|at| *at <= now),
@@ -271,8 +279,32 @@ impl Queue {
         }
     }
 
+    fn fail_the_stalled(&mut self, now: Instant) {
+        let is_slow = |tracked: &Tracked| matches!(tracked.current, Some((_, Progress::InFlight(started))) if started + SLOW <= now);
+        let mut stalled = Vec::new();
+        for (target, _) in self.targets.iter().filter(|(_, tracked)| is_slow(tracked)) {
+            let Some(namespace) = self.namespaces.get_mut(target.namespace()) else { continue };
+            let lane = namespace.lane(target.kind);
+            if lane.in_flight < MOST_IN_A_LANE {
+                continue;
+            }
+            let queued = &mut lane.queued[Priority::Work as usize];
+            stalled.extend(
+                queued
+                    .iter()
+                    .filter(|intent| intent.write.holds_gpus)
+                    .map(|intent| intent.write.clone()),
+            );
+            queued.retain(|intent| !intent.write.holds_gpus);
+        }
+        for write in stalled {
+            self.record(&write, Err(WriteError::Stalled), now);
+        }
+    }
+
     /// Forgets old outcomes. Returns when the next backoff ends.
     pub(crate) fn tidy(&mut self, now: Instant) -> Option<Instant> {
+        self.fail_the_stalled(now);
         self.targets.retain(|_, tracked| {
             if tracked.current.is_none() {
                 tracked.outcomes.retain(|outcome| now < outcome.next_try + REMEMBERED);

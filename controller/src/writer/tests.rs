@@ -88,3 +88,18 @@ fn failures_back_off_until_the_basis_changes_and_are_forgotten_in_the_end() {
     queue.tidy(now + Duration::from_mins(1));
     assert_eq!(queue.backlog().failing, 0);
 }
+
+#[test]
+fn an_admission_does_not_wait_behind_writes_that_hang() {
+    let (mut queue, now) = (Queue::default(), Instant::now());
+    offer(
+        &mut queue,
+        (0..14).map(|number| write("a", number, Priority::Work).holding_gpus(number != 13)),
+        now,
+    );
+    while queue.start(now).is_some() {}
+    queue.tidy(now + std::time::Duration::from_secs(4));
+    assert_eq!(queue.backlog().queued, 2);
+    queue.tidy(now + std::time::Duration::from_secs(5));
+    assert_eq!((queue.backlog().queued, queue.backlog().failing), (1, 1));
+}

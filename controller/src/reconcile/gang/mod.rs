@@ -56,6 +56,10 @@ struct Tracked {
     empty_since: Option<Timestamp>,
     /// With a digest of what they were worked out from.
     planned: Option<(u64, Plan, Rc<Shape>)>,
+    /// When a write of its record last showed.
+    written: Option<Instant>,
+    /// An admission whose write got no answer, and whose GPUs may have gone to others since.
+    abandoned: Option<String>,
     size: u32,
     arrival: u64,
 }
@@ -197,7 +201,20 @@ impl Tracked {
         stored: Option<Rc<LatticeGang>>,
     ) {
         let target = writes::storing(&gang.namespace, &gang.id, Priority::Work).target;
-        self.assumed.take_if(|_| context.writes.queue.current(&target).is_none());
+        let ended = self.assumed.take_if(|_| context.writes.queue.current(&target).is_none());
+        let attempt =
+            |record: &LatticeGang| record.status.as_ref()?.admission.as_ref()?.child.clone();
+        if let Some(lost) = ended
+            .as_deref()
+            .and_then(attempt)
+            .filter(|own| stored.as_deref().and_then(attempt).as_ref() != Some(own))
+        {
+            self.abandoned = Some(lost);
+        }
+        let version = |record: &Rc<LatticeGang>| record.metadata.resource_version.clone();
+        if stored.as_ref().and_then(version) != self.record.as_ref().and_then(version) {
+            self.written = Some(context.writes.now);
+        }
         self.record = Some(stored.unwrap_or_else(|| Rc::new(writes::new_record(gang))));
         self.about = self.about.take().or_else(|| writes::subject(gang));
         self.empty_since =
@@ -251,6 +268,12 @@ impl Tracked {
             return;
         }
         let (mut spec, mut status) = (record.spec.clone(), self.status());
+        if status.admission.as_ref().is_some_and(|admission| admission.child == self.abandoned) {
+            let why = "its admission was stored after it had been given up on";
+            return self.update(context, Priority::Work, |_, status| {
+                lifecycle::undo_admission(status, why, context.now);
+            });
+        }
         let is_ending =
             status.admission.as_ref().is_some_and(|admission| admission.ending.is_some());
         let node = |name: &str, pod: Option<&PodFacts>| {
@@ -309,14 +332,13 @@ impl Tracked {
                 lifecycle::hold(status, reason, &why);
             }),
             // A gang whose record cannot be stored keeps no GPUs from others.
-            Ok(_) if has_failed => self.update(context, Priority::Report, |_, status| {
+            Ok(_) if has_failed || around.hangs.get(gang.namespace.as_str()).is_some_and(|since| self.written < Some(*since)) => self.update(context, Priority::Report, |_, status| {
                 lifecycle::hold(
                     status,
                     lifecycle::BLOCKED,
-                    &format!("its record could not be stored at {}", context.now),
+                    &format!("a write of its record, or of a neighbour's, has failed; it was tried again at {}", context.now),
                 );
             }),
-            Ok(_) if around.hangs.contains_key(gang.namespace.as_str()) => {}
             Ok(queue) => {
                 let shape = self.shape(context.cache, gang, &job);
                 offered.waiting.push(WaitingGang {

@@ -128,6 +128,15 @@ fn letting_through(
     Some(pod_object(context, pod).patch(patch))
 }
 
+fn delete(context: &Context<'_>, pods: &[&PodInfo], step: fn(Object, &str) -> Step, notice: &str) {
+    for pod in pods {
+        let object = pod_object(context, pod);
+        context.writes.submit(object.target().write("stop", Priority::Work), || {
+            Change::of([step(object, &pod.uid)]).noting(notice)
+        });
+    }
+}
+
 pub(super) fn act(
     context: &Context<'_>,
     fleet: &Fleet,
@@ -139,46 +148,54 @@ pub(super) fn act(
     let write = |purpose| {
         Target::new("LatticeGang's pod", &gang.namespace, &gang.id).write(purpose, Priority::Work)
     };
-    let why = record.status.as_ref().map_or("", |status| &status.message);
+    let why = record.status.as_ref().map_or("", |status| &status.reason);
     let what = format!("{} {}", gang.kind, gang.name);
     match action {
-        Action::LetThrough(pods) => context.writes.submit(write("let through"), || {
-            Change::of(
-                pods.into_iter()
-                    .filter_map(|(pod, slot)| letting_through(context, fleet, record, pod, slot)),
-            )
-        }),
-        Action::DeletePods(pods) => context.writes.submit(write("stop"), || {
-            Change::of(pods.iter().map(|pod| pod_object(context, pod).delete(&pod.uid)))
-                .noting(format!("deleted the pods of {what}: {why}"))
-        }),
-        Action::Abandon(pods) => context.writes.submit(write("abandon"), || {
-            Change::of(pods.iter().map(|pod| pod_object(context, pod).delete_by_force(&pod.uid)))
-                .noting(format!("deleted by force the pods of {what} that their nodes do not stop"))
-        }),
-        Action::Suspend(suspends) => context.writes.submit(write("suspend"), || {
-            let Some((top, store)) = gang.suspendable().zip(context.cache.owners(&gang.kind))
-            else {
-                return Change::default();
-            };
-            let mut patch = top
-                .suspend
-                .iter()
-                .rev()
-                .fold(Value::from(suspends), |inner, field| json!({*field: inner}));
-            patch["metadata"] = json!({"uid": top.uid});
-            let step = Object::new(store.kind, &gang.namespace, &top.name).patch(patch);
-            Change::of([step]).noting(if suspends {
-                format!("suspended {what}: {why}")
-            } else {
-                format!("resumed {what}")
-            })
-        }),
+        Action::LetThrough(pods) => {
+            context.writes.submit(write("let through"), || {
+                Change::of(
+                    pods.into_iter().filter_map(|(pod, slot)| {
+                        letting_through(context, fleet, record, pod, slot)
+                    }),
+                )
+            });
+        }
+        Action::DeletePods(pods) => {
+            delete(context, &pods, Object::delete, &format!("deleted, to stop {what}: {why}"));
+        }
+        Action::Abandon(pods) => {
+            delete(
+                context,
+                &pods,
+                Object::delete_by_force,
+                "deleted by force, since its node does not stop it",
+            );
+        }
+        Action::Suspend(suspends) => {
+            context.writes.submit(write("suspend"), || {
+                let Some((top, store)) = gang.suspendable().zip(context.cache.owners(&gang.kind))
+                else {
+                    return Change::default();
+                };
+                let mut patch = top
+                    .suspend
+                    .iter()
+                    .rev()
+                    .fold(Value::from(suspends), |inner, field| json!({*field: inner}));
+                patch["metadata"] = json!({"uid": top.uid});
+                let step = Object::new(store.kind, &gang.namespace, &top.name).patch(patch);
+                Change::of([step]).noting(if suspends {
+                    format!("suspended {what}: {why}")
+                } else {
+                    format!("resumed {what}")
+                })
+            });
+        }
         Action::Forget => {
             let object = Object::new(context.cache.gangs.kind, &gang.namespace, &gang.id);
             context.writes.submit(object.target().write("forget", Priority::Work), || {
                 Change::of(record.uid().map(|uid| object.delete(&uid)))
-            })
+            });
         }
-    };
+    }
 }

@@ -26,8 +26,16 @@ pub(crate) fn candidates<'a>(
 ) -> (Vec<Candidate<'a>>, Vec<Assumption>) {
     let cache = context.cache;
     let knows_volcano = cache.knows(&cache.volcano_jobs);
+    let hangs = context.writes.queue.hangs(children::OF_JOB, context.writes.now);
     let (mut candidates, mut started) = (Vec::new(), Vec::new());
     for info in jobs.iter().filter(|info| info.is_waiting()) {
+        // Or each job of the namespace in turn would keep its GPUs for as long as a request may take.
+        let is_doubted = hangs
+            .get(info.namespace())
+            .is_some_and(|since| !launch::has_passed_since(context, info, *since));
+        if is_doubted {
+            info.awaits_dry_run.set(true);
+        }
         if let Some((reason, why)) = obstacle(context, compiler, info) {
             job_status::update(context, info, Priority::Report, |status| {
                 lifecycle::hold(status, reason, &why);
@@ -35,7 +43,7 @@ pub(crate) fn candidates<'a>(
             continue;
         }
         let is_pausing = Backoff::of(&info.job).is_some_and(|backoff| backoff.until > context.now);
-        if is_pausing || (!knows_volcano && uses_volcano(compiler, info)) {
+        if is_doubted || is_pausing || (!knows_volcano && uses_volcano(compiler, info)) {
             continue;
         }
         let mode = context.options.admission;

@@ -28,8 +28,11 @@ fn basis(compiler: &Compiler, info: &JobInfo) -> u64 {
 }
 
 fn launching(info: &JobInfo, priority: Priority) -> Write {
-    let generation = info.job.metadata.generation.unwrap_or(0).cast_unsigned();
-    children::of_job(&info.key).write(LAUNCH, priority).based_on(generation)
+    let basis = crate::cache::digest(&(info.uid(), info.job.metadata.generation));
+    children::of_job(&info.key)
+        .write(LAUNCH, priority)
+        .based_on(basis)
+        .holding_gpus(priority == Priority::Work)
 }
 
 /// By the UID of each admitted job: its objects other than the Job.
@@ -47,7 +50,7 @@ impl Launcher {
     ) {
         let write = launching(info, Priority::Work);
         let is_due = !context.writes.queue.is_backing_off(&write, context.writes.now);
-        let outcome = context.writes.queue.outcome(&write.target, LAUNCH);
+        let outcome = context.writes.queue.outcome_of(&write);
         let failure = outcome.and_then(|outcome| Some((outcome, outcome.error.as_ref()?)));
         let obstacle = match failure {
             _ if info.refusal.is_some() => info.refusal.clone(),
@@ -117,12 +120,15 @@ pub(super) fn still_blocked(
     info: &JobInfo,
 ) -> Option<String> {
     let awaits_dry_run = info.awaits_dry_run.take();
-    let status = info.job.status.as_ref()?;
+    let status = info.job.status.as_ref();
     let write = launching(info, Priority::Report);
-    let outcome = context.writes.queue.outcome(&write.target, LAUNCH);
+    let outcome = context.writes.queue.outcome_of(&write);
     let error = outcome.map(|outcome| outcome.error.as_ref());
-    let is_blocked = error.map_or(status.reason == lifecycle::BLOCKED, |error| error.is_some());
-    if !(is_blocked || awaits_dry_run && outcome.is_none()) {
+    let is_blocked = error
+        .map_or(status.is_some_and(|status| status.reason == lifecycle::BLOCKED), |error| {
+            error.is_some()
+        });
+    if !(is_blocked || awaits_dry_run) {
         return None;
     }
     context.writes.submit(write, || {
@@ -135,8 +141,18 @@ pub(super) fn still_blocked(
             true,
         ))
     });
-    is_blocked
-        .then(|| error.flatten().map_or_else(|| status.message.clone(), WriteError::to_string))
+    let stored = || status.map(|status| status.message.clone());
+    error.flatten().map(WriteError::to_string).or_else(stored).filter(|_| is_blocked)
+}
+
+/// Whether a dry run of its objects has succeeded after this.
+pub(super) fn has_passed_since(
+    context: &Context<'_>,
+    info: &JobInfo,
+    since: std::time::Instant,
+) -> bool {
+    let outcome = context.writes.queue.outcome_of(&launching(info, Priority::Report));
+    outcome.is_some_and(|outcome| outcome.error.is_none() && outcome.at > since)
 }
 
 fn supporting(compiler: &Compiler, info: &JobInfo) -> Vec<Value> {

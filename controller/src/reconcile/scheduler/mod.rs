@@ -4,7 +4,10 @@
 mod probation;
 mod report;
 
-use std::rc::Rc;
+use std::{
+    collections::{HashMap, HashSet},
+    rc::Rc,
+};
 
 use lattice_common::{api::names, metrics::NO_LABELS, source::document_in, text::listed};
 
@@ -142,12 +145,14 @@ impl SchedulerReconciler {
         }
         let is_admitting = !assumed.is_empty();
         let mut decisions = gang_decisions(&cycle, gangs, infos.len());
+        let unready = unready_preemptors(context, &cycle, &admitted);
         for (victim, by) in cycle.preemptions() {
             if !can_be_admitted(
                 context,
                 infos.get(by).copied(),
                 by.checked_sub(infos.len()).and_then(|gang| gangs.waiting.get(gang)),
-            ) {
+            ) || unready.contains(&by)
+            {
                 continue;
             }
             let message = cycle.preemption_message(snapshot.admitted[victim].job, by);
@@ -170,6 +175,27 @@ impl SchedulerReconciler {
     }
 }
 
+/// Those with several victims, of which some may turn out not to be stoppable. Each of those is probed.
+fn unready_preemptors(
+    context: &Context<'_>,
+    cycle: &Cycle<'_>,
+    admitted: &[&JobInfo],
+) -> HashSet<usize> {
+    let mut victims: HashMap<_, Vec<_>> = HashMap::new();
+    for (victim, by) in cycle.preemptions() {
+        victims.entry(by).or_default().push(victim);
+    }
+    let mut unready = HashSet::new();
+    for (by, victims) in victims.iter().filter(|(_, victims)| victims.len() > 1) {
+        let jobs = victims.iter().filter_map(|victim| admitted.get(*victim));
+        for info in jobs.filter(|info| probation::last_passed(context, info).is_none()) {
+            job_status::probe(context, info, Priority::Work);
+            unready.insert(*by);
+        }
+    }
+    unready
+}
+
 /// Nobody is stopped for a job until it has been shown that its admission can be stored, and its objects created.
 fn can_be_admitted(
     context: &Context<'_>,
@@ -184,7 +210,8 @@ fn can_be_admitted(
     let dry_run = context.writes.queue.outcome(&children::of_job(&info.key), children::LAUNCH);
     let can_launch = dry_run.is_some_and(|outcome| outcome.error.is_none());
     info.awaits_dry_run.set(!can_launch);
-    has_passed && can_launch
+    // A dry run passes for a status that is too large to store.
+    has_passed && can_launch && !job_status::has_failed(context, info)
 }
 
 /// The first gang has the place `first` among all that wait. One that waits as before is left out.
