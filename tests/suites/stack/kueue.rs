@@ -104,7 +104,7 @@ fn a_healthy_job_stays_until_it_is_preempted(cluster: &Cluster) {
     let canary = submit(
         cluster,
         "canary",
-        "queueName: team, gpu: {}, containers: {c: {image: localhost/absent, imagePullPolicy: Never}}",
+        "queueName: team, gpu: {}, containers: {c: {image: localhost/absent}}",
     );
     assert_mentions(
         cluster.await_event("canary", "NativePreempted"),

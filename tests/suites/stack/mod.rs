@@ -30,7 +30,27 @@ fn on_the_stack(test: impl FnOnce(&RealCluster)) {
         return;
     }
     let _turn = ONE_AT_A_TIME.lock();
-    RealCluster::run(3, test);
+    RealCluster::run(3, |cluster| {
+        let _shown = ShownOnFailure(cluster);
+        test(cluster);
+    });
+}
+
+struct ShownOnFailure<'a>(&'a Cluster);
+
+impl Drop for ShownOnFailure<'_> {
+    fn drop(&mut self) {
+        let questions = [
+            "get pods -A -o wide",
+            "get jobs.batch.volcano.sh,podgroups",
+            "get events --sort-by .metadata.resourceVersion",
+            "-n volcano-system logs --tail 40 deploy/volcano-controllers",
+            "-n lattice-system logs --tail 20 -l app.kubernetes.io/name=lattice-controller",
+        ];
+        for question in questions.iter().filter(|_| std::thread::panicking()) {
+            eprintln!("--- {question}\n{}", self.0.kubectl(question, "").stdout);
+        }
+    }
 }
 
 /// The job's attempts and spent retries.
