@@ -1039,6 +1039,405 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: latticegangs.lattice.dev
+spec:
+  group: lattice.dev
+  names:
+    categories:
+    - lattice
+    kind: LatticeGang
+    plural: latticegangs
+    singular: latticegang
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.kind
+      name: Kind
+      type: string
+    - jsonPath: .spec.name
+      name: Of
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.queue
+      name: Queue
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          The wait and the admission of pods of another kind than a LatticeJob. Only the
+          controller writes it.
+        properties:
+          spec:
+            description: >-
+              The wait and the admission of pods of another kind than a LatticeJob. Only the
+              controller writes it.
+            properties:
+              hasSuspended:
+                description: Lattice has suspended its owner, and is to resume it.
+                type: boolean
+              kind:
+                default: ""
+                description: >-
+                  Of what its user made, such as PyTorchJob. Gang stands for pods with the label
+                  lattice.dev/gang.
+                type: string
+              name:
+                default: ""
+                type: string
+              pods:
+                default: 0
+                description: How many pods it has when it is whole.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              slots:
+                description: Where its pods go, while it is admitted.
+                items:
+                  description: Room for alike pods on one node.
+                  properties:
+                    milliGPU:
+                      default: 0
+                      format: int64
+                      type: integer
+                    node:
+                      default: ""
+                      type: string
+                    pods:
+                      default: 0
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    requests:
+                      additionalProperties:
+                        format: int64
+                        type: integer
+                      default: {}
+                      description: "Of each pod: CPU in thousandths, and all else in units."
+                      type: object
+                    role:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+            type: object
+          status:
+            nullable: true
+            properties:
+              active:
+                default: 0
+                description: Workers of the latest attempt.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              admission:
+                description: The attempt that holds capacity. It is stored before any pod exists.
+                nullable: true
+                properties:
+                  child:
+                    description: The UID of this attempt's Job.
+                    nullable: true
+                    type: string
+                  ending:
+                    description: Set while the attempt's pods are being stopped.
+                    nullable: true
+                    properties:
+                      generation:
+                        description: Of the spec, when the attempt ended. An edit since then ends the pause.
+                        format: int64
+                        nullable: true
+                        type: integer
+                      heldFor:
+                        description: "For a preemption: the UID and attempt of the job that the freed GPUs are held for."
+                        nullable: true
+                        type: string
+                      message:
+                        type: string
+                      notBefore:
+                        description: It is not admitted again before this.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      reason:
+                        type: string
+                      time:
+                        description: >-
+                          Time is a wrapper around time.Time which supports correct marshaling to YAML
+                          and JSON.  Wrappers are provided for many of the factory methods that the time
+                          package offers.
+                        format: date-time
+                        type: string
+                    required:
+                    - message
+                    - reason
+                    - time
+                    type: object
+                  failingSince:
+                    description: >-
+                      When a worker failed, while it is not yet known whether another's node is to
+                      blame.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  milliGPU:
+                    default: 0
+                    description: What it counts for in its queue.
+                    format: int64
+                    type: integer
+                  nodes:
+                    additionalProperties:
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    description: Workers planned for each node. Empty when the scheduler chooses.
+                    type: object
+                  runningSince:
+                    description: >-
+                      Time is a wrapper around time.Time which supports correct marshaling to YAML
+                      and JSON.  Wrappers are provided for many of the factory methods that the time
+                      package offers.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  time:
+                    description: >-
+                      Time is a wrapper around time.Time which supports correct marshaling to YAML
+                      and JSON.  Wrappers are provided for many of the factory methods that the time
+                      package offers.
+                    format: date-time
+                    type: string
+                required:
+                - time
+                type: object
+              attempts:
+                default: 0
+                description: Times that it has been admitted.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              avoidedNodes:
+                description: Nodes on which it has failed. They are used only when no others fit.
+                items:
+                  type: string
+                type: array
+              backends:
+                description: What it started with, and keeps.
+                nullable: true
+                properties:
+                  cardMemoryMiB:
+                    description: The smallest shared card.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  mesh:
+                    default: auto
+                    enum:
+                    - auto
+                    - istio
+                    - none
+                    type: string
+                  migProfiles:
+                    description: The MIG profiles that nodes offer.
+                    items:
+                      type: string
+                    type: array
+                  models:
+                    additionalProperties:
+                      type: string
+                    description: The version of each model, by ORG/NAME. A version starts with its commit.
+                    type: object
+                  mounts:
+                    default: auto
+                    enum:
+                    - auto
+                    - csi
+                    - hostPath
+                    type: string
+                  mpsReplicas:
+                    description: The fewest MPS replicas that a GPU is split into.
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  networkPolicy:
+                    default: auto
+                    enum:
+                    - auto
+                    - cilium
+                    - kubernetes
+                    type: string
+                  scheduler:
+                    default: auto
+                    enum:
+                    - auto
+                    - volcano
+                    - kubernetes
+                    type: string
+                type: object
+              completionTime:
+                description: >-
+                  Time is a wrapper around time.Time which supports correct marshaling to YAML
+                  and JSON.  Wrappers are provided for many of the factory methods that the time
+                  package offers.
+                format: date-time
+                nullable: true
+                type: string
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              failed:
+                default: 0
+                format: uint32
+                minimum: 0.0
+                type: integer
+              falseStarts:
+                description: >-
+                  Attempts in a row that ended before they could work. Each doubles the pause
+                  before the next.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              lastEnding:
+                description: How the attempt before ended.
+                nullable: true
+                properties:
+                  generation:
+                    description: Of the spec, when the attempt ended. An edit since then ends the pause.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  heldFor:
+                    description: "For a preemption: the UID and attempt of the job that the freed GPUs are held for."
+                    nullable: true
+                    type: string
+                  message:
+                    type: string
+                  notBefore:
+                    description: It is not admitted again before this.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  reason:
+                    type: string
+                  time:
+                    description: >-
+                      Time is a wrapper around time.Time which supports correct marshaling to YAML
+                      and JSON.  Wrappers are provided for many of the factory methods that the time
+                      package offers.
+                    format: date-time
+                    type: string
+                required:
+                - message
+                - reason
+                - time
+                type: object
+              message:
+                description: Why it is in this phase, and what would change that.
+                type: string
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              phase:
+                default: Pending
+                enum:
+                - Pending
+                - Queued
+                - Running
+                - Preempted
+                - Succeeded
+                - Failed
+                type: string
+              queue:
+                description: Fixed at the first admission.
+                nullable: true
+                type: string
+              reason:
+                description: One word for the message.
+                type: string
+              retries:
+                default: 0
+                description: How much of backoffLimit is spent.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              runSeconds:
+                default: 0
+                description: How long earlier attempts ran.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              startTime:
+                description: When a worker first ran.
+                format: date-time
+                nullable: true
+                type: string
+              succeeded:
+                default: 0
+                format: uint32
+                minimum: 0.0
+                type: integer
+            type: object
+            x-kubernetes-map-type: atomic
+        required:
+        - spec
+        title: LatticeGang
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: latticejobs.lattice.dev
 spec:
   group: lattice.dev
