@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lattice_lab::{GOOD_DRIVER, Lab, OLD_DRIVER, Proxy, eventually};
+use lattice_lab::{GOOD_DRIVER, Lab, OLD_DRIVER, Process, Proxy, SimulatedHost, eventually};
 use serde_json::{Value, json};
 
 use crate::support::{assert_mentions, resource, text};
@@ -18,20 +18,19 @@ constraints:
 componentRefs: [{name: gpu-operator, namespace: gpu-operator, version: v25.10.1}]
 ";
 
-#[test]
-fn a_drift_watch_follows_reports_and_its_schedule_and_changes_nothing() {
-    let lab = Lab::start();
-    let controller = lab.start_controller("");
-    let (hosts, mut agents) = lab.add_fleet(3);
+fn run_operator(lab: &Lab, tag: &str) {
+    lab.apply(&format!("{{apiVersion: v1, kind: Pod, metadata: {{name: op}}, spec: {{containers: [{{name: c, image: 'nvidia/gpu-operator:{tag}'}}]}}}}"));
+}
+
+/// Three nodes, of which the second has an old driver and the third odd kernel arguments.
+fn drifted_fleet(lab: &Lab) -> (Vec<SimulatedHost>, Vec<Process>) {
+    let (hosts, agents) = lab.add_fleet(3);
     for host in &hosts {
         host.write("proc/sys/vm/min_free_kbytes", "2000");
     }
     hosts[1].install_driver(OLD_DRIVER);
     hosts[2].write("proc/cmdline", "root=UUID=3 ro iommu=off");
-    let operator = |tag: &str| {
-        lab.apply(&format!("{{apiVersion: v1, kind: Pod, metadata: {{name: op}}, spec: {{containers: [{{name: c, image: 'nvidia/gpu-operator:{tag}'}}]}}}}"));
-    };
-    operator("v25.10.1");
+    run_operator(lab, "v25.10.1");
     let metadata = json!({"name": "aicr", "namespace": "lattice-system"});
     lab.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"recipe.yaml": RECIPE}}).to_string());
     lab.await_field(
@@ -39,7 +38,13 @@ fn a_drift_watch_follows_reports_and_its_schedule_and_changes_nothing() {
         "/status/readings/sections/GPU.smi/data/driver",
         OLD_DRIVER,
     );
+    (hosts, agents)
+}
 
+#[test]
+fn diff_previews_a_recipe_on_the_live_fleet() {
+    let lab = Lab::start();
+    let _fleet = drifted_fleet(&lab);
     let preview = lab.lattice("diff --recipe cm://lattice-system/aicr --fail-on-drift -o json");
     let failing: Vec<Value> = preview.json()["findings"]
         .as_array()
@@ -53,7 +58,13 @@ fn a_drift_watch_follows_reports_and_its_schedule_and_changes_nothing() {
         lab.lattice("diff --recipe cm://lattice-system/aicr").success(),
         &["mode: audit", "gpu-operator", "Verdict: non-compliant"],
     );
+}
 
+#[test]
+fn a_drift_watch_follows_reports_and_its_schedule_and_changes_nothing() {
+    let lab = Lab::start();
+    let controller = lab.start_controller("");
+    let (hosts, mut agents) = drifted_fleet(&lab);
     let watch = |schedule: &str, map: &str| {
         lab.apply(&resource(
             "DriftWatch",
@@ -93,7 +104,7 @@ fn a_drift_watch_follows_reports_and_its_schedule_and_changes_nothing() {
 
     hosts[1].install_driver(GOOD_DRIVER);
     lab.await_event("w", "DriftResolved");
-    operator("v25.3.3");
+    run_operator(&lab, "v25.3.3");
     lab.await_message("driftwatches/w", "gpu-operator is v25.3.3, not v25.10.1");
 
     drop(agents.pop());

@@ -60,9 +60,10 @@ fn add_chart(folder: &Path, name: &str, more: &str) {
     fs::write(folder.join(name).join("templates/all.yaml"), template).unwrap();
 }
 
-#[test]
-fn install_checks_first_resumes_spares_other_peoples_add_ons_and_is_undone() {
-    let lab = Lab::without_lattice();
+const READY: &str = "--image registry.example:5000/lattice:v1 --allow-unencrypted-traffic";
+
+/// For a cluster that has someone else's Prometheus Adapter: the folder of charts, and `lattice install` with further flags.
+fn installer(lab: &Lab) -> (std::path::PathBuf, impl Fn(&str) -> lattice_lab::Finished) {
     let file = lab.file(
         "cluster.yaml",
         &resource(
@@ -72,17 +73,24 @@ fn install_checks_first_resumes_spares_other_peoples_add_ons_and_is_undone() {
         ),
     );
     let charts = file.with_file_name("charts");
-    let install = |more: &str| {
-        lab.lattice(&format!(
-            "install -f {} --charts {} --no-wait {more}",
-            file.display(),
-            charts.display()
-        ))
-    };
+    let command = format!("install -f {} --charts {} --no-wait", file.display(), charts.display());
     let theirs = json!({"metadata": {"name": "prometheus-adapter"}, "spec": {"replicas": 0, "selector": {"matchLabels": {"a": "b"}},
         "template": {"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "c", "image": "i"}]}}}});
     lab.request("POST", "default/deployments", Some(&theirs)).unwrap();
+    (charts, move |more: &str| lab.lattice(&format!("{command} {more}")))
+}
 
+/// Volcano's has `more` in its template.
+fn add_charts(charts: &std::path::Path, more: &str) {
+    add_chart(charts, "gpu-operator", "");
+    add_chart(charts, "volcano-vgpu-device-plugin", "");
+    add_chart(charts, "volcano", more);
+}
+
+#[test]
+fn install_checks_everything_before_it_changes_anything() {
+    let lab = Lab::without_lattice();
+    let (charts, install) = installer(&lab);
     let refused = install("--set agent.intervall=1s");
     assert_eq!(refused.code, 2);
     assert_mentions(
@@ -97,20 +105,23 @@ fn install_checks_first_resumes_spares_other_peoples_add_ons_and_is_undone() {
             "Prometheus cannot scrape services",
         ],
     );
-    add_chart(&charts, "gpu-operator", "");
-    add_chart(&charts, "volcano-vgpu-device-plugin", "");
-    add_chart(&charts, "volcano", "immutable: maybe");
-    let ready = "--image registry.example:5000/lattice:v1 --allow-unencrypted-traffic";
+    add_charts(&charts, "");
     assert_mentions(
-        install(&format!("{ready} --dry-run")).success(),
+        install(&format!("{READY} --dry-run")).success(),
         &["# 1. lattice", "# 4. volcano in namespace volcano-system", "deviceshare"],
     );
     assert_eq!(
         (lab.get("/api/v1/namespaces/lattice-system"), lab.get("latticeclusters")),
         (Value::Null, Value::Null)
     );
+}
 
-    assert_mentions(install(ready).stderr, &["cannot install volcano;", "run this again"]);
+#[test]
+fn install_resumes_after_a_failure_and_gives_the_add_ons_their_values() {
+    let lab = Lab::without_lattice();
+    let (charts, install) = installer(&lab);
+    add_charts(&charts, "immutable: maybe");
+    assert_mentions(install(READY).stderr, &["cannot install volcano;", "run this again"]);
     add_chart(&charts, "volcano", "");
     let crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/latticejobs.lattice.dev";
     lab.patch(crd, &json!({"spec": {"names": {"shortNames": ["older"]}}}));
@@ -142,7 +153,14 @@ fn install_checks_first_resumes_spares_other_peoples_add_ons_and_is_undone() {
         lab.get("/api/v1/namespaces/volcano-system")["metadata"]["labels"]["istio.io/dataplane-mode"],
         "none"
     );
+}
 
+#[test]
+fn uninstall_takes_off_our_marks_strands_no_pod_and_spares_other_peoples_add_ons() {
+    let lab = Lab::without_lattice();
+    let (charts, install) = installer(&lab);
+    add_charts(&charts, "");
+    install(READY).success();
     let running = (lab.start_controller(""), lab.add_fleet(1));
     lab.await_event("gpu-1", "Compliant");
     lab.apply(&resource("ProjectStorage", "data", "claimName: mine"));
@@ -152,7 +170,10 @@ fn install_checks_first_resumes_spares_other_peoples_add_ons_and_is_undone() {
         "lattice.dev/unmount",
     );
     drop(running);
+    lab.kubectl("label namespace default lattice.dev/managed=true", "").success();
+    lab.apply("{apiVersion: v1, kind: Pod, metadata: {name: waiting}, spec: {schedulingGates: [{name: lattice.dev/admission}], containers: [{name: c, image: i}]}}");
     lab.lattice("uninstall --add-ons").success();
+    assert_eq!(lab.get("default/pods/waiting")["spec"]["schedulingGates"], Value::Null);
     let node = lab.get("nodes/gpu-1");
     assert!(
         !node.to_string().contains("ompliant") && node["metadata"]["labels"]["pool"] == "h100",

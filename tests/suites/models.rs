@@ -27,15 +27,14 @@ fn mounted(pod: &Value) -> String {
 }
 
 #[test]
-fn a_job_takes_no_gpu_before_its_model_is_there_and_keeps_the_commit_that_it_started_with() {
+fn a_job_takes_no_gpu_before_its_model_is_there() {
     let (lab, hub) = (Lab::start(), Hub::start());
     lab.open_for_jobs();
     let first = hub.publish("org/llm", "main", &[("m.safetensors", &weights(1, 4 << 20))]);
     hub.state().faults.gated = true;
-    let controller = lab.start_controller_with(&hub);
+    let _controller = lab.start_controller_with(&hub);
     let (hosts, _agents) = lab.add_fleet(2);
-    let mut caches: Vec<_> =
-        hosts.iter().map(|host| lab.start_cache(host, &hub.endpoint)).collect();
+    let caches: Vec<_> = hosts.iter().map(|host| lab.start_cache(host, &hub.endpoint)).collect();
     let token = |token: &str| {
         lab.apply(&format!("{{apiVersion: v1, kind: Secret, metadata: {{name: hf, namespace: lattice-system}}, stringData: {{token: {token}}}}}"));
     };
@@ -71,6 +70,20 @@ fn a_job_takes_no_gpu_before_its_model_is_there_and_keeps_the_commit_that_it_sta
             + &caches[0].log())
             .contains("licensed")
     );
+}
+
+#[test]
+fn a_job_keeps_the_commit_that_it_started_with_over_restarts_and_a_new_revision() {
+    let (lab, hub) = (Lab::start(), Hub::start());
+    lab.open_for_jobs();
+    let first = hub.publish("org/llm", "main", &[("m.safetensors", &weights(1, 4 << 20))]);
+    let controller = lab.start_controller_with(&hub);
+    let (hosts, _agents) = lab.add_fleet(2);
+    let mut caches: Vec<_> =
+        hosts.iter().map(|host| lab.start_cache(host, &hub.endpoint)).collect();
+    list(&lab, "9Mi", "{name: org/llm}");
+    let job = submit(&lab, "tune", "workers: 2, gpu: {count: 6}, models: [org/llm]");
+    let pods = lab.await_running("tune", 2);
 
     controller.terminate();
     let controller = lab.start_controller_with(&hub);
@@ -82,7 +95,7 @@ fn a_job_takes_no_gpu_before_its_model_is_there_and_keeps_the_commit_that_it_sta
     );
 
     let second = hub.publish("org/llm", "v2", &[("m.safetensors", &weights(2, 6 << 20))]);
-    list(&lab, "9Mi", "{name: org/llm, revision: v2, secretRef: hf}");
+    list(&lab, "9Mi", "{name: org/llm, revision: v2}");
     caches[0] = {
         caches[0].signal(nix::sys::signal::Signal::SIGKILL);
         lab.start_cache(&hosts[0], &hub.endpoint)
@@ -101,6 +114,17 @@ fn a_job_takes_no_gpu_before_its_model_is_there_and_keeps_the_commit_that_it_sta
     await_model(&lab, "the new revision everywhere", |model| {
         model["readyNodes"] == 2 && model["commit"] == second
     });
+}
+
+#[test]
+fn a_damaged_model_is_withdrawn_and_repaired_under_a_service_that_stays() {
+    let (lab, hub) = (Lab::start(), Hub::start());
+    lab.open_for_jobs();
+    let commit = hub.publish("org/llm", "main", &[("m.safetensors", &weights(2, 6 << 20))]);
+    let _controller = lab.start_controller_with(&hub);
+    let (hosts, _agents) = lab.add_fleet(1);
+    let _cache = lab.start_cache(&hosts[0], &hub.endpoint);
+    list(&lab, "9Mi", "{name: org/llm}");
     lab.apply(&resource(
         "LatticeService",
         "serve",
@@ -109,7 +133,7 @@ fn a_job_takes_no_gpu_before_its_model_is_there_and_keeps_the_commit_that_it_sta
     lab.await_field("default/latticeservices/serve", "/status/readyReplicas", 1);
     assert_mentions(
         &lab.get("default/deployments/serve")["spec"]["template"]["spec"]["affinity"],
-        &[&format!("model.lattice.dev/{}", &second[..12])],
+        &[&format!("model.lattice.dev/{}", &commit[..12])],
     );
 
     let (file, labelled) = (hosts[0].beside("models/org/llm/m.safetensors"), || {

@@ -57,7 +57,7 @@ fn a_kubelets_refusal_spends_no_retry(cluster: &RealCluster) {
         &format!("gpu: {{}}, backoffLimit: 0, {}", shell("exec sleep inf")),
     );
     assert_eq!(nodes_of(&cluster.await_running("moved", 1)), ["node2"]);
-    assert_eq!(cluster.lattice("exec moved -- printenv RANK").success(), "0\n");
+    assert_mentions(cluster.lattice("exec moved -- env").success(), &["NODE_RANK=0"]);
     assert_mentions(
         &cluster.get(&job)["status"]["lastEnding"],
         &["node1", "UnexpectedAdmissionError"],
