@@ -175,6 +175,10 @@ fn a_kill_at_any_point_exposes_nothing_and_loses_little() {
             .sum::<u64>()
     };
     eventually("half of it to be written", || {
+        // What the hub sent to the pulls that were killed came out of the allowance too.
+        if let Some(left @ 0) = &mut cache.hub.state().faults.allowance {
+            *left = 64 << 10;
+        }
         on_disk() >= 10 * MIB as u64 || cache.path("org/model").exists()
     });
     drop(pull);
