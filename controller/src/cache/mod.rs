@@ -126,7 +126,7 @@ cache! {
         device_classes: Vec<String> = watch(DRA, "ResourceClaimTemplate", "resourceclaimtemplates")
             .when(allows_claims), transform::device_classes;
         managed_namespaces: () = watch("v1", "Namespace", "namespaces").labels("lattice.dev/managed=true").metadata_only(), nothing;
-        gangs: LatticeGang = watch(API_VERSION, "LatticeGang", "latticegangs"), whole;
+        gangs: LatticeGang = watch(API_VERSION, "LatticeGang", "latticegangs").add_on(always), whole;
         foreign_jobs: Owner = owner(&kinds::JOB, "jobs").named("batch Job").not_made_by_us().when(manages),
             |raw| transform::owner(raw, &kinds::JOB);
         foreign_deployments: Owner = owner(&kinds::DEPLOYMENT, "deployments").named("apps Deployment").metadata_only().when(manages),
@@ -268,6 +268,8 @@ impl Cache {
             .iter()
             .filter(|(source, _)| matches!(source.requirement, Requirement::Required));
         required.all(|(_, store)| *store.health().borrow() == Health::Fresh)
+            // A plain `helm upgrade` installs no new CRD, and jobs must not wait for this one.
+            && self.knows(&self.gangs)
     }
 
     /// What is not current, for `/readyz`.
