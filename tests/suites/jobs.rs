@@ -93,6 +93,8 @@ fn a_failure_restarts_the_whole_gang_and_a_finished_job_never_runs_again() {
     lab.await_field(&job, "/status/attempts", 2);
     let second = lab.await_running("j", 2);
     assert!(second.iter().all(|pod| pod["metadata"]["annotations"]["lattice.dev/attempt"] == "2"));
+    // A Job that is deleted before the controller has recorded it is made again, as the same attempt.
+    lab.await_field(&job, "/status/phase", "Running");
     lab.delete("default/jobs/j");
     lab.await_field(&job, "/status/attempts", 3);
     lab.end_pod(&lab.await_running("j", 2)[1], 3);
