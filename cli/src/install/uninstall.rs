@@ -31,6 +31,9 @@ use super::{
 use crate::target::Target;
 
 const PODS_LIMIT: Duration = Duration::from_secs(90);
+/// An API server goes on enforcing a deleted admission policy: as a rule for a second, and longer under load.
+const POLICY_LAG: Duration = Duration::from_secs(2);
+const LONGEST_POLICY_LAG: Duration = Duration::from_secs(45);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -63,11 +66,9 @@ pub(crate) async fn run(options: &Options, target: &Target) -> anyhow::Result<()
     helm.uninstall(release.map_or(RELEASE, String::as_str), namespace)?;
     await_no_pods(&client, namespace).await?;
 
-    super::gates::release_all(&client)
+    release_once_policies_lapse(&client)
         .await
-        .context("cannot release the pods that wait for admission")?;
-    release_all::<StorageAttachment>(&client).await?;
-    release_all::<ProjectStorage>(&client).await?;
+        .context("cannot release the pods and the storage that wait for Lattice")?;
     let mut cleaned = 0_usize;
     for node in list_all(&Api::<Node>::all(client.clone())).await? {
         cleaned += usize::from(
@@ -104,6 +105,25 @@ pub(crate) async fn run(options: &Options, target: &Target) -> anyhow::Result<()
         "Lattice is uninstalled, and its marks are off {}.\nKept: the CRDs and their resources, running pods, volumes, the queue policy and cached models.",
         counted(cleaned, "node")
     ))?)
+}
+
+/// Until then our policies refuse these writes, and gate new pods.
+async fn release_once_policies_lapse(client: &Client) -> Result<(), ClusterError> {
+    let started = std::time::Instant::now();
+    let release = async || {
+        super::gates::release_all(client).await?;
+        release_all::<StorageAttachment>(client).await?;
+        release_all::<ProjectStorage>(client).await
+    };
+    loop {
+        let waited = started.elapsed();
+        match release().await {
+            Ok(()) if waited < POLICY_LAG => {}
+            Err(error) if error.code() == Some(422) && waited < LONGEST_POLICY_LAG => {}
+            outcome => return outcome,
+        }
+        tokio::time::sleep(POLICY_LAG).await;
+    }
 }
 
 async fn require_no_driver_volumes(client: &Client) -> anyhow::Result<()> {
