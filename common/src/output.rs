@@ -55,16 +55,7 @@ fn is_command(letter: char) -> bool {
 
 /// Text can hold what a user, a pod or a node wrote. The escapes are those of JSON, so that stays valid.
 fn plain(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for letter in text.chars() {
-        if is_command(letter) && !matches!(letter, '\n' | '\t') {
-            shown.push_str("\\u");
-            shown.push_str(&crate::text::hex(&u32::from(letter).to_be_bytes()[2..]));
-        } else {
-            shown.push(letter);
-        }
-    }
-    shown
+    crate::text::escaped(text, |letter| is_command(letter) && !matches!(letter, '\n' | '\t'))
 }
 
 /// Prints a line on stderr, as plain text.

@@ -75,6 +75,20 @@ pub fn tail(text: &str, bytes: usize) -> String {
     format!("…{}", after('\n').or_else(|| after(' ')).unwrap_or(kept))
 }
 
+/// With JSON's `\u` escape for each letter that `is_special`. Those must be below U+10000.
+pub fn escaped(text: &str, is_special: impl Fn(char) -> bool) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if is_special(letter) {
+            escaped.push_str("\\u");
+            escaped.push_str(&hex(&u32::from(letter).to_be_bytes()[2..]));
+        } else {
+            escaped.push(letter);
+        }
+    }
+    escaped
+}
+
 pub fn hex(bytes: &[u8]) -> String {
     let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
     digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect()

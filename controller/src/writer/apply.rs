@@ -1,7 +1,7 @@
 //! Bringing a child in line by server-side apply. One that is not ours is never touched.
 
 use kube::api::Patch;
-use lattice_common::text::hex;
+use lattice_common::text::escaped;
 use serde::Serialize;
 use serde_json::{Map, Value, json, value::RawValue};
 
@@ -34,17 +34,10 @@ pub(super) fn require_ownership(
 
 /// The API server reads an apply as YAML, which refuses or alters some characters that JSON leaves as they are.
 pub(super) fn patch(object: &impl Serialize) -> Patch<Box<RawValue>> {
-    let mut text = String::new();
-    for letter in serde_json::to_string(object).unwrap_or_default().chars() {
-        if letter.is_control()
+    let text = escaped(&serde_json::to_string(object).unwrap_or_default(), |letter| {
+        letter.is_control()
             || matches!(letter, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
-        {
-            text.push_str("\\u");
-            text.push_str(&hex(&u32::from(letter).to_be_bytes()[2..]));
-        } else {
-            text.push(letter);
-        }
-    }
+    });
     Patch::Apply(RawValue::from_string(text).unwrap_or_default())
 }
 
