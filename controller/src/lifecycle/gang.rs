@@ -11,8 +11,8 @@ use lattice_common::{
 };
 
 use super::{
-    NodeState, PREEMPTED, REQUEUED, TIMED_OUT, back_off, end_attempt, false_start, finish,
-    give_back, is_overdue, is_stranded, queue, say,
+    NodeState, TIMED_OUT, back_off, end_attempt, false_start, finish, is_overdue, is_stranded, say,
+    stopping::{is_stranded_on, requeue},
 };
 use crate::{
     admission::Policy,
@@ -193,11 +193,7 @@ fn wind_down<'a>(
         spec.has_suspended = true;
         return Some(Action::Suspend(true));
     }
-    let is_lost_cause = |pod: &PodInfo| {
-        pod.node
-            .as_deref()
-            .is_some_and(|node| is_stranded(pod, &(seen.node)(node, Some(pod)), seen.now))
-    };
+    let is_lost_cause = |pod: &PodInfo| is_stranded_on(pod, seen.node, seen.now);
     let left: Vec<_> = seen
         .gang
         .live()
@@ -223,14 +219,7 @@ fn wind_down<'a>(
         finish(status, JobPhase::Failed, TIMED_OUT, &ending.message, seen.now);
         return None;
     }
-    give_back(status, &ending.reason, seen.now);
-    let message = if ending.reason == PREEMPTED {
-        "waits its turn".to_owned()
-    } else {
-        format!("it will start again: {}", ending.message)
-    };
-    status.last_ending = Some(ending);
-    queue(status, REQUEUED, &message, seen.now);
+    requeue(status, ending, seen.now);
     None
 }
 

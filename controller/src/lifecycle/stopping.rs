@@ -63,11 +63,7 @@ pub(super) fn wind_down(
         succeed(status, wanted, seen.now);
         return None;
     }
-    let is_lost_cause = |pod: &PodFacts| {
-        pod.node
-            .as_deref()
-            .is_some_and(|node| is_stranded(pod, &(seen.node)(node, Some(pod)), seen.now))
-    };
+    let is_lost_cause = |pod: &PodFacts| is_stranded_on(pod, seen.node, seen.now);
     let is_forced =
         |pod: &PodFacts| details.pods.iter().any(|info| info.is_forced && info.uid == pod.uid);
     let live: Vec<_> = seen
@@ -94,18 +90,20 @@ pub(super) fn wind_down(
     if awaits_child || !live.is_empty() || keeps_its_place(job, &ending, seen) {
         return seen.child.filter(|child| !child.deleting).map(|_| Action::DeleteChild);
     }
-    give_back(status, &ending.reason, seen.now);
+    requeue(status, ending, seen.now);
+    None
+}
+
+/// Gives the admission back.
+pub(super) fn requeue(status: &mut LatticeJobStatus, ending: Ending, now: Timestamp) {
+    give_back(status, &ending.reason, now);
     let message = match &ending.not_before {
         _ if ending.reason == PREEMPTED => "waits its turn".to_owned(),
-        Some(time) => format!(
-            "it will start again, not before {} unless it is edited: {}",
-            time.0, ending.message
-        ),
+        Some(time) => format!("it will start again, not before {}: {}", time.0, ending.message),
         None => format!("it will start again: {}", ending.message),
     };
     status.last_ending = Some(ending);
-    queue(status, REQUEUED, &message, seen.now);
-    None
+    queue(status, REQUEUED, &message, now);
 }
 
 /// Success wins over an ending that was stored, but that had not reached the workers.
@@ -125,6 +123,15 @@ pub(crate) fn is_stranded(pod: &PodFacts, node: &NodeState, now: Timestamp) -> b
         NodeState::Faulted { .. } => between(deadline, now) >= HUNG,
         _ => between(deadline, now) >= STUCK,
     })
+}
+
+/// The same, for whichever node it is on.
+pub(super) fn is_stranded_on(
+    pod: &PodFacts,
+    state_of: &dyn Fn(&str, Option<&PodFacts>) -> NodeState,
+    now: Timestamp,
+) -> bool {
+    pod.node.as_deref().is_some_and(|node| is_stranded(pod, &state_of(node, Some(pod)), now))
 }
 
 /// A job cannot start again while [`leftover`] pods exist, and must not lose its GPUs for that moment.

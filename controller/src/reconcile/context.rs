@@ -13,6 +13,7 @@ use serde::Serialize;
 use crate::{
     cache::{Cache, Index, Kind},
     config::Options,
+    fleet::pods::PodFacts,
     metrics::Metrics,
     writer::{Batch, Change, Event, Object, Priority, Step, Verb, encoded},
 };
@@ -65,6 +66,24 @@ impl Context<'_> {
         let write = object.target().write(STATUS, Priority::Report);
         self.writes.submit(write, || {
             Change::of([object.replace_status(version, status, false)]).announcing(event)
+        });
+    }
+
+    /// By a plain deletion, which no PodDisruptionBudget holds up. Returns whether the write was taken.
+    pub(super) fn stop_pod(&self, pod: &PodFacts, notice: &str, event: Option<Event>) -> bool {
+        let object = Object::new(self.cache.pods.kind, &pod.namespace, &pod.name);
+        self.writes.submit(object.target().write("stop", Priority::Work), || {
+            Change::of([object.delete(&pod.uid)]).noting(notice).announcing(event)
+        })
+    }
+
+    /// For a pod whose kubelet will never confirm that it has stopped.
+    pub(super) fn abandon_pod(&self, pod: &PodFacts) {
+        let object = Object::new(self.cache.pods.kind, &pod.namespace, &pod.name);
+        let node = pod.node.as_deref().unwrap_or_default();
+        self.writes.submit(object.target().write("abandon", Priority::Work), || {
+            Change::of([object.delete_by_force(&pod.uid)])
+                .noting(format!("deleted by force, since node {node} does not stop it"))
         });
     }
 

@@ -25,7 +25,7 @@ use crate::{
         mesh::{self, Breaches},
         service::Observed,
     },
-    writer::{Change, Object, Priority},
+    writer::{Change, Priority},
 };
 
 const APPLY: &str = "apply";
@@ -137,7 +137,6 @@ fn faulted_replicas<'a>(
 }
 
 impl Tracked {
-    /// By a plain deletion, which no PodDisruptionBudget holds up.
     fn leave_faulted_gpu(
         &mut self,
         context: &Context<'_>,
@@ -153,12 +152,8 @@ impl Tracked {
         };
         let message =
             format!("replica {} was evicted, as node {node} has a fatal fault: {why}", pod.name);
-        let object = Object::new(context.cache.pods.kind, &pod.namespace, &pod.name);
-        let is_taken = context.writes.submit(object.target().write("stop", Priority::Work), || {
-            let news = event(service, true, "NodeFault", &message);
-            Change::of([object.delete(&pod.uid)]).noting(&message).announcing(Some(news))
-        });
-        if is_taken {
+        let news = event(service, true, "NodeFault", &message);
+        if context.stop_pod(pod, &message, Some(news)) {
             self.eviction = Some((message, context.now));
         }
     }
@@ -262,11 +257,7 @@ impl Tracked {
         for pod in breaches.of(namespace, uid) {
             let why = mesh::explain(pod);
             if mesh::must_stop(pod, service.spec.mesh, &compiler.platform) {
-                let object = Object::new(context.cache.pods.kind, namespace, &pod.name);
-                let write = object.target().write("stop", Priority::Work);
-                context.writes.submit(write, || {
-                    Change::of([object.delete(&pod.uid)]).noting(format!("deleted: {why}"))
-                });
+                context.stop_pod(pod, &format!("deleted: {why}"), None);
             }
             self.alarm = Some((why, context.now));
         }

@@ -128,15 +128,6 @@ fn letting_through(
     Some(pod_object(context, pod).patch(patch))
 }
 
-fn delete(context: &Context<'_>, pods: &[&PodInfo], step: fn(Object, &str) -> Step, notice: &str) {
-    for pod in pods {
-        let object = pod_object(context, pod);
-        context.writes.submit(object.target().write("stop", Priority::Work), || {
-            Change::of([step(object, &pod.uid)]).noting(notice)
-        });
-    }
-}
-
 pub(super) fn act(
     context: &Context<'_>,
     fleet: &Fleet,
@@ -161,15 +152,14 @@ pub(super) fn act(
             });
         }
         Action::DeletePods(pods) => {
-            delete(context, &pods, Object::delete, &format!("deleted, to stop {what}: {why}"));
+            for pod in pods {
+                context.stop_pod(pod, &format!("deleted, to stop {what}: {why}"), None);
+            }
         }
         Action::Abandon(pods) => {
-            delete(
-                context,
-                &pods,
-                Object::delete_by_force,
-                "deleted by force, since its node does not stop it",
-            );
+            for pod in pods {
+                context.abandon_pod(pod);
+            }
         }
         Action::Suspend(suspends) => {
             context.writes.submit(write("suspend"), || {

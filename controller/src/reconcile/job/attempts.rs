@@ -152,13 +152,9 @@ impl Attempts {
             (Some(status), _) => drop(job_status::write(context, info, Priority::Work, &status)),
             (None, Some(Action::Launch)) => self.launcher.launch(context, fleet, compiler, info),
             (None, Some(Action::DeleteChild)) => attempt.delete_child(context),
-            (None, Some(Action::Abandon(names))) => {
-                for pod in pods.iter().filter(|pod| names.contains(&pod.name)) {
-                    super::finished::abandon(context, pod);
-                }
-            }
             (None, None) if attempt.uid.is_some() => self.launcher.restore(context, compiler, info),
-            (None, None) => {}
+            // Stranded workers are abandoned whatever has become of their job.
+            (None, None | Some(Action::Abandon(_))) => {}
         }
     }
 }

@@ -88,32 +88,18 @@ fn may_hold_quota(context: &Context<'_>, job: &FinishedJob) -> bool {
 /// For an attempt whose Job does not go, and so does not take its pods with it.
 pub(super) fn delete_pods(context: &Context<'_>, pods: &[&PodFacts]) {
     for pod in pods.iter().filter(|pod| !pod.has_ended() && pod.deleting.is_none()) {
-        let object = Object::new(context.cache.pods.kind, &pod.namespace, &pod.name);
-        context.writes.submit(object.target().write("stop", Priority::Work), || {
-            Change::of([object.delete(&pod.uid)])
-                .noting("deleted, since its attempt has ended and its Job stays")
-        });
+        context.stop_pod(pod, "deleted, since its attempt has ended and its Job stays", None);
     }
 }
 
-/// Of every job, whether or not that still exists.
+/// Of every job, whether or not that still exists or has an admission.
 pub(super) fn abandon_stranded_workers(context: &Context<'_>, fleet: &Fleet) {
     let stopping = context.index.pods.live().filter(|pod| pod.deleting.is_some() && !pod.is_forced);
     for pod in stopping.filter(|pod| pod.job.is_some() && pod.workload.is_some()) {
         let Some(node) = &pod.node else { continue };
         let state = lifecycle::node_state(fleet, node, Some(pod), true, context.now);
         if lifecycle::is_stranded(pod, &state, context.now) {
-            abandon(context, pod);
+            context.abandon_pod(pod);
         }
     }
-}
-
-/// For a pod whose kubelet will never confirm that it has stopped.
-pub(super) fn abandon(context: &Context<'_>, pod: &PodFacts) {
-    let object = Object::new(context.cache.pods.kind, &pod.namespace, &pod.name);
-    let node = pod.node.as_deref().unwrap_or_default();
-    context.writes.submit(object.target().write("abandon", Priority::Work), || {
-        Change::of([object.delete_by_force(&pod.uid)])
-            .noting(format!("deleted by force, since node {node} does not stop it"))
-    });
 }
