@@ -2,7 +2,7 @@
 
 use std::{
     borrow::Cow,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
 };
 
 use jiff::Timestamp;
@@ -41,7 +41,7 @@ pub struct NodeInfo<'a> {
     pub(super) free: Resources,
     /// Held by jobs that are stopping.
     pub(super) leaving: Resources,
-    /// Held by pods that no amount of waiting removes: services, and other tools'.
+    /// Held by pods that no reservation waits for: services, other tools', and jobs with no end in sight.
     pub(super) lasting: Resources,
     card_ids: Vec<String>,
     /// Some plugin versions register cards in MiB while advertising memory in larger units.
@@ -59,6 +59,8 @@ pub struct Ledger<'a> {
     /// Each DRA device's site and resource.
     dra: HashMap<&'a str, (usize, &'a str)>,
     holdings: HashMap<&'a str, Holding>,
+    /// The attempts whose holdings are lasting.
+    lasting: HashSet<&'a str>,
 }
 
 impl Default for Ledger<'_> {
@@ -71,6 +73,7 @@ impl Default for Ledger<'_> {
             resources,
             dra: HashMap::new(),
             holdings: HashMap::new(),
+            lasting: HashSet::new(),
         }
     }
 }
@@ -269,6 +272,18 @@ impl<'a> Ledger<'a> {
         for (index, held) in self.holdings.remove(attempt).unwrap_or_default() {
             self.sites[index].leaving += &held;
         }
+    }
+
+    /// No reservation is to wait for what an attempt holds. It can still be preempted.
+    pub(crate) fn count_as_lasting(&mut self, attempt: &'a str) {
+        for (index, held) in self.holdings.get(attempt).into_iter().flatten() {
+            self.sites[*index].lasting += held;
+        }
+        self.lasting.insert(attempt);
+    }
+
+    pub(super) fn is_lasting(&self, attempt: &str) -> bool {
+        self.lasting.contains(attempt)
     }
 
     fn hold(&mut self, index: usize, held: Resources, attempt: Option<&'a str>, stopping: bool) {

@@ -118,6 +118,8 @@ pub(super) struct Usage {
     pub(super) leaving: i64,
     /// The part that is only kept.
     pub(super) kept: i64,
+    /// The part that no reservation waits for.
+    pub(super) lasting: i64,
 }
 
 struct PlanningCycle<'a, 'm> {
@@ -178,7 +180,11 @@ impl<'a, 'm> PlanningCycle<'a, 'm> {
         let mut usage = vec![Usage::default(); input.policy.queues.len()];
         for (queue, job) in input.admitted.iter().filter_map(|job| Some((job.queue?, job))) {
             usage[queue].held += job.milli;
-            usage[queue].leaving += if job.stopping { job.milli } else { 0 };
+            if job.stopping {
+                usage[queue].leaving += job.milli;
+            } else if input.ledger.is_lasting(job.attempt) {
+                usage[queue].lasting += job.milli;
+            }
         }
         Self {
             capacity: FreeCapacity::new(
@@ -221,9 +227,10 @@ impl<'a, 'm> PlanningCycle<'a, 'm> {
             return Decision::Admit(placement);
         }
         let may_search = is_promised || self.searches_left > 0;
+        let may_reserve = may_search && self.usage[queue].lasting + milli <= limit;
         let kept = if may_search && may_preempt && self.preempt(index, demand) {
             Wait::Victims
-        } else if may_search && self.reserve(&self.input.waiting[index], demand, within_quota) {
+        } else if may_reserve && self.reserve(&self.input.waiting[index], demand, within_quota) {
             if within_quota { Wait::Reserved } else { Wait::QuotaReserved }
         } else {
             return Decision::Wait(if within_quota { Wait::Capacity } else { Wait::QueueFull });

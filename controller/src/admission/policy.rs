@@ -121,6 +121,9 @@ pub struct Policy {
     /// How long a job is passed before nodes are reserved for it.
     #[serde(deserialize_with = "duration")]
     pub reserve_after: Duration,
+    /// A reservation does not wait for a job that has no timeout and has run this long.
+    #[serde(deserialize_with = "duration")]
+    pub(crate) reserve_for: Duration,
     /// How long its pods may take to be bound before the admission is given back.
     #[serde(deserialize_with = "duration")]
     pub bind_timeout: Duration,
@@ -158,6 +161,7 @@ impl Default for Policy {
             specs: Vec::new(),
             default_queue: None,
             reserve_after: Duration::from_mins(30),
+            reserve_for: Duration::from_hours(72),
             bind_timeout: Duration::from_mins(5),
             start_timeout: Duration::from_mins(30),
             suspect_for: Duration::from_hours(6),

@@ -232,7 +232,7 @@ impl Trial<'_, '_> {
         let lower = victim.priority < job.priority;
         let permitted = match victim.queue {
             Some(queue) if queue != job.queue => {
-                let Usage { held, leaving, kept } = self.usage[queue];
+                let Usage { held, leaving, kept, .. } = self.usage[queue];
                 let left = held
                     - leaving
                     - kept

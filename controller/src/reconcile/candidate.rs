@@ -27,11 +27,17 @@ pub(crate) struct Candidate<'a> {
 #[derive(Default)]
 pub(crate) struct Gangs {
     pub(super) waiting: Vec<WaitingGang>,
-    /// Each with whether a preemption could be written now.
-    pub(super) admitted: Vec<(LatticeJob, bool)>,
+    pub(super) admitted: Vec<AdmittedGang>,
     pub(super) expected: Vec<PodFacts>,
     /// The jobs that their GPUs are held for.
     pub(super) nominations: Vec<String>,
+}
+
+/// Its fields mean what [`AdmittedJob`]'s do.
+pub(super) struct AdmittedGang {
+    pub(super) job: LatticeJob,
+    pub(super) is_writable: bool,
+    pub(super) is_endless: bool,
 }
 
 pub(super) struct WaitingGang {
@@ -124,6 +130,7 @@ pub(super) fn snapshot<'a>(
             admission,
             shape: info.shape.as_deref(),
             is_writable,
+            is_endless: false,
         });
         infos.push(info);
     }

@@ -87,7 +87,10 @@ impl<'a> Cycle<'a> {
         let reclaimable: Vec<_> = holders.iter().map(|holder| holder.is_reclaimable).collect();
         let (holders, admitted): (Vec<_>, Vec<_>) =
             holders.into_iter().map(|holder| (holder.index, holder.admitted)).unzip();
-        let ledger = if waiting.is_empty() { Ledger::default() } else { snapshot.ledger() };
+        let mut ledger = if waiting.is_empty() { Ledger::default() } else { snapshot.ledger() };
+        for lasting in snapshot.admitted.iter().filter(|found| found.is_lasting(policy, now)) {
+            ledger.count_as_lasting(lasting.attempt());
+        }
         let input = Input { ledger: &ledger, policy, waiting: &waiting, admitted: &admitted, now };
         let mut limits =
             JobLimits { jobs, waiting: &waiting, policy, quotas, now, over_quota: Vec::new() };

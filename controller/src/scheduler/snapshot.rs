@@ -3,10 +3,13 @@
 use std::rc::Rc;
 
 use jiff::Timestamp;
-use lattice_common::api::{Admission, JobPhase, LatticeJob, LatticeJobStatus};
+use lattice_common::{
+    api::{Admission, JobPhase, LatticeJob, LatticeJobStatus},
+    duration::between,
+};
 
 use crate::{
-    admission::{Ledger, Shape},
+    admission::{Ledger, Policy, Shape},
     fleet::{
         Fleet, PodIndex,
         devices::{DraClaim, DraDevice},
@@ -22,11 +25,19 @@ pub(crate) struct AdmittedJob<'a> {
     pub(crate) shape: Option<&'a Shape>,
     /// Whether a preemption could be written now.
     pub(crate) is_writable: bool,
+    /// It is of a kind that runs until someone deletes it.
+    pub(crate) is_endless: bool,
 }
 
 impl<'a> AdmittedJob<'a> {
     pub(super) fn uid(&self) -> &'a str {
         self.job.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    /// Whether a reservation could wait for it for ever.
+    pub(super) fn is_lasting(&self, policy: &Policy, now: Timestamp) -> bool {
+        let is_long = between(self.admission.time.0, now) >= policy.reserve_for;
+        self.job.spec.timeout.is_none() && (self.is_endless || is_long)
     }
 
     /// What the ledger knows its room by.

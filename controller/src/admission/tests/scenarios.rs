@@ -82,6 +82,34 @@ fn a_large_gang_gets_a_reservation_and_one_that_can_never_fit_gets_none() {
 }
 
 #[test]
+fn a_reservation_does_not_wait_for_ever_on_a_job_with_no_timeout() {
+    for (cap, nodes, kept) in [(0, &[8][..], Wait::Reserved), (8000, &[8, 8], Wait::QuotaReserved)]
+    {
+        for (of_first, is_waited_for) in [(plain(), false), (json!({"timeout": "9d"}), true)] {
+            let policy =
+                format!("{{reserveFor: 2h, queues: [{{name: a, borrow: true, maxGPU: {cap}}}]}}");
+            let mut cluster = Simulation::new(&policy, nodes);
+            cluster.submit("first", 1, 4, &of_first);
+            cluster.submit("gang", 1, 8, &plain());
+            cluster.pass();
+            cluster.now = 7_199;
+            cluster.submit("small", 1, 1, &plain());
+            cluster.pass();
+            assert_eq!(
+                (cluster.job("gang").wait, &*cluster.names("Running")),
+                (Some(kept), "first")
+            );
+            cluster.now = 7_200;
+            cluster.pass();
+            assert_eq!(
+                cluster.names("Running"),
+                if is_waited_for { "first" } else { "first small" }
+            );
+        }
+    }
+}
+
+#[test]
 fn a_job_that_waits_long_for_quota_alone_is_told_of_the_cap() {
     let mut cluster = Simulation::new("queues: [{name: a, maxGPU: 4000, borrow: true}]", &[8]);
     cluster.submit("first", 1, 2, &plain());

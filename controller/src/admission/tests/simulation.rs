@@ -190,6 +190,7 @@ impl Simulation {
                     admission,
                     shape: Some(shape),
                     is_writable: true,
+                    is_endless: false,
                 });
                 holders.push(index);
             } else {

@@ -19,7 +19,7 @@ use lattice_common::{
 
 use super::{
     Context,
-    candidate::{GangDecision, Gangs, QueuePolicy, WaitingGang},
+    candidate::{AdmittedGang, GangDecision, Gangs, QueuePolicy, WaitingGang},
 };
 use crate::{
     admission::{Policy, Shape, VolumeAffinity},
@@ -172,7 +172,7 @@ impl GangReconciler {
                 GangDecision::Admit { waiting, .. } | GangDecision::Wait { waiting, .. } => {
                     &gangs.waiting[*waiting].job
                 }
-                GangDecision::Preempt { admitted, .. } => &gangs.admitted[*admitted].0,
+                GangDecision::Preempt { admitted, .. } => &gangs.admitted[*admitted].job,
             };
             let Some(tracked) = self.tracked.get_mut(&key_of(job)) else { continue };
             match decision {
@@ -311,7 +311,11 @@ impl Tracked {
                     admission.child.as_deref().unwrap_or_default(),
                 ));
             }
-            offered.admitted.push((job, self.assumed.is_none() && !has_failed));
+            offered.admitted.push(AdmittedGang {
+                job,
+                is_writable: self.assumed.is_none() && !has_failed,
+                is_endless: gang.top.as_ref().is_some_and(|top| top.is_endless),
+            });
             return;
         }
         let is_pausing = Backoff::of(&job).is_some_and(|backoff| backoff.until > context.now);

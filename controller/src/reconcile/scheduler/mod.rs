@@ -117,13 +117,14 @@ impl SchedulerReconciler {
         }));
         let (mut snapshot, admitted) = snapshot(context, fleet, jobs);
         snapshot.expected = &gangs.expected;
-        snapshot.admitted.extend(gangs.admitted.iter().filter_map(|(job, is_writable)| {
+        snapshot.admitted.extend(gangs.admitted.iter().filter_map(|gang| {
             Some(AdmittedJob {
-                job,
-                status: job.status.as_ref()?,
-                admission: job.admission()?,
+                job: &gang.job,
+                status: gang.job.status.as_ref()?,
+                admission: gang.job.admission()?,
                 shape: None,
-                is_writable: *is_writable,
+                is_writable: gang.is_writable,
+                is_endless: gang.is_endless,
             })
         }));
         let mut nominations = jobs.nominations();

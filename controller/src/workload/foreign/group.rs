@@ -206,6 +206,7 @@ impl<'a> ForeignGang<'a> {
                 .and_then(|text| text.parse().ok())
                 .unwrap_or(0),
             preemptible: self.label(names::PREEMPTIBLE_LABEL) == Some("true"),
+            timeout: self.label(names::TIMEOUT_LABEL).map(str::to_owned),
             ..LatticeJobSpec::default()
         };
         let metadata = ObjectMeta {

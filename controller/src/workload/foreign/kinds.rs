@@ -17,6 +17,8 @@ pub(crate) struct Adapter {
     pub(super) role: fn(&GangMember) -> &str,
     pub(super) roles: fn(&Value) -> Vec<Role>,
     pub(super) suspend: &'static [&'static str],
+    /// It runs until someone deletes it.
+    pub(super) is_endless: bool,
 }
 
 /// A pod is of the first whose label it has: a JobSet's pods have a Job's label too.
@@ -38,6 +40,7 @@ const fn above(
         role: |_| "",
         roles: |_| Vec::new(),
         suspend,
+        is_endless: false,
     }
 }
 
@@ -46,8 +49,10 @@ const SPEC_SUSPEND: &[&str] = &["spec", "suspend"];
 pub(crate) const TRAIN_JOB: Adapter =
     above("TrainJob", "trainer.kubeflow.org/v1alpha1", SPEC_SUSPEND);
 pub(crate) const RAY_JOB: Adapter = above("RayJob", "ray.io/v1", SPEC_SUSPEND);
-pub(crate) const DEPLOYMENT: Adapter = above("Deployment", "apps/v1", &[]);
-pub(crate) const STATEFUL_SET: Adapter = above("StatefulSet", "apps/v1", &[]);
+pub(crate) const DEPLOYMENT: Adapter =
+    Adapter { is_endless: true, ..above("Deployment", "apps/v1", &[]) };
+pub(crate) const STATEFUL_SET: Adapter =
+    Adapter { is_endless: true, ..above("StatefulSet", "apps/v1", &[]) };
 
 fn count(value: &Value) -> Option<u32> {
     value.as_u64()?.try_into().ok()
@@ -132,6 +137,7 @@ pub(crate) const RAY_CLUSTER: Adapter = Adapter {
             });
         std::iter::once(Role::new("headgroup", 1)).chain(workers).collect()
     },
+    is_endless: true,
     ..above("RayCluster", "ray.io/v1", SPEC_SUSPEND)
 };
 
@@ -151,5 +157,6 @@ pub(crate) const LEADER_WORKER_SET: Adapter = Adapter {
         // They may be made only once the leader is scheduled, or ready.
         vec![Role::new("leader", 1), workers.appearing_later(&group["workerTemplate"])]
     },
+    is_endless: true,
     ..above("LeaderWorkerSet", "leaderworkerset.x-k8s.io/v1", &[])
 };

@@ -45,6 +45,7 @@ pub(crate) struct Owner {
     /// The path of the field that suspends it. Empty: it has none.
     pub(crate) suspend: &'static [&'static str],
     pub(crate) is_suspended: bool,
+    pub(crate) is_endless: bool,
 }
 
 impl Owner {
@@ -64,6 +65,7 @@ impl Owner {
             roles: if has_ended { Vec::new() } else { (adapter.roles)(object) },
             suspend: adapter.suspend,
             is_suspended: adapter.suspend.iter().fold(object, |inner, field| &inner[field]) == true,
+            is_endless: adapter.is_endless,
             name: metadata.name.unwrap_or_default(),
             uid: metadata.uid.unwrap_or_default(),
         })
