@@ -103,3 +103,21 @@ fn a_replica_leaves_a_gpu_with_a_fatal_fault_whatever_its_budget() {
     lab.patch(&format!("nodes/{}", host.name()), &json!({"spec": {"unschedulable": true}}));
     assert_mentions(lab.lattice("get nodes").success(), &["non-compliant,cordoned"]);
 }
+
+#[test]
+fn where_the_scheduler_chooses_pods_prefer_other_nodes_than_a_suspect() {
+    let (lab, _controller, _fleet) = working_lab(3, "--admission off");
+    lab.reject_pods("gpu-1", "TopologyAffinityError");
+    let tempting = "affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: \
+                    [{weight: 30, preference: {matchFields: [{key: metadata.name, operator: In, values: [gpu-1]}]}}]}}";
+    let run = |name: &str| {
+        let job = submit(&lab, name, &format!("gpu: {{count: 8}}, {tempting}"));
+        let pod = lab.await_running(name, 1).remove(0);
+        lab.await_field(&job, "/status/phase", "Running");
+        lab.end_pod(&pod, 0);
+        lab.await_field(&job, "/status/phase", "Succeeded")["status"]["attempts"].take()
+    };
+    assert_eq!(["a", "b", "c"].map(run), [2; 3]);
+    lab.await_event("gpu-1", "Suspect");
+    assert_eq!(run("spared"), 1);
+}

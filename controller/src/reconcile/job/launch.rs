@@ -1,8 +1,9 @@
 //! Creating an attempt's objects, keeping them as compiled, and holding a job whose objects are refused.
 
-use std::collections::HashMap;
+use std::{borrow::Cow, collections::HashMap};
 
 use kube::ResourceExt;
+use lattice_common::api::LatticeJob;
 use serde_json::Value;
 
 use crate::{
@@ -22,6 +23,8 @@ use crate::{
 
 /// After so many failures in a row, of whatever kind, a job gives its GPUs back.
 const MOST_FAILURES: u32 = 3;
+/// Each is a term in every pod's affinity.
+const MOST_AVOIDED_SUSPECTS: usize = 32;
 
 fn basis(compiler: &Compiler, info: &JobInfo) -> u64 {
     compiler.basis(WorkloadKind::Job, &info.job.metadata, !info.job.spec.resources.is_empty())
@@ -85,7 +88,9 @@ impl Launcher {
                 info.uid().to_owned(),
                 Desired::new(context, basis(compiler, info), &supporting),
             );
-            Change::of(steps(context, compiler, info, supporting, &placement(fleet, info), false))
+            let attempt =
+                attempt(compiler, info, &avoiding_suspects(fleet, info), &placement(fleet, info));
+            Change::of(steps(context, compiler, info, [supporting, attempt].concat(), false))
         });
     }
 
@@ -132,14 +137,9 @@ pub(super) fn still_blocked(
         return None;
     }
     context.writes.submit(write, || {
-        Change::of(steps(
-            context,
-            compiler,
-            info,
-            supporting(compiler, info),
-            &Placement::Compliant,
-            true,
-        ))
+        let attempt = attempt(compiler, info, &info.job, &Placement::Compliant);
+        let objects = [supporting(compiler, info), attempt].concat();
+        Change::of(steps(context, compiler, info, objects, true))
     });
     let stored = || status.map(|status| status.message.clone());
     error.flatten().map(WriteError::to_string).or_else(stored).filter(|_| is_blocked)
@@ -169,20 +169,39 @@ fn placement(fleet: &Fleet, info: &JobInfo) -> Placement {
     Placement::Planned(admission.nodes.keys().map(|name| (name.clone(), host_name(name))).collect())
 }
 
-/// A dry run creates everything but the Job, and only asks whether that would be accepted.
+/// Where the scheduler chooses the nodes, it can only be told which to use last.
+fn avoiding_suspects<'a>(fleet: &Fleet, info: &'a JobInfo) -> Cow<'a, LatticeJob> {
+    let mut job = Cow::Borrowed(&**info.job);
+    for node in fleet.suspects().take(MOST_AVOIDED_SUSPECTS) {
+        let avoided = &mut job.to_mut().status.get_or_insert_default().avoided_nodes;
+        if !avoided.iter().any(|name| name == node.name()) {
+            avoided.push(node.name().to_owned());
+        }
+    }
+    job
+}
+
+fn attempt(
+    compiler: &Compiler,
+    info: &JobInfo,
+    job: &LatticeJob,
+    placement: &Placement,
+) -> Vec<Value> {
+    let number = job.status.as_ref().map_or(0, |status| status.attempts);
+    let gpu = info.shape.as_ref().map(|shape| &shape.gpu);
+    job::attempt(job, &compiler.platform.for_job(job), gpu, placement, number)
+}
+
+/// The last of `objects` is the Job. A dry run creates everything but the Job, and only asks whether that would be accepted.
 fn steps(
     context: &Context<'_>,
     compiler: &Compiler,
     info: &JobInfo,
     mut objects: Vec<Value>,
-    placement: &Placement,
     is_dry_run: bool,
 ) -> Vec<Step> {
     let cache = context.cache;
     let platform = compiler.platform.for_job(&info.job);
-    let number = info.job.status.as_ref().map_or(0, |status| status.attempts);
-    let gpu = info.shape.as_ref().map(|shape| &shape.gpu);
-    objects.extend(job::attempt(&info.job, &platform, gpu, placement, number));
     let mut last = objects.pop().unwrap_or_default();
     if let Some(workload) = context
         .index
