@@ -196,3 +196,30 @@ fn a_worker_that_gives_up_on_one_that_cannot_start_spends_no_retry_and_blames_th
         lab.await_field(&job, "/status/lastEnding/reason", "StartTimeout")["status"].take();
     assert_eq!(status["avoidedNodes"], json!([pods[1]["spec"]["nodeName"]]));
 }
+
+#[test]
+fn replicas_that_cannot_start_give_their_gpus_back_and_those_that_serve_stay() {
+    let (lab, _controller, _fleet) = working_lab(2, "");
+    lab.set_policy("{startTimeout: 2s, queues: [{name: default, borrow: true}]}");
+    let serve = |image: &str| {
+        let spec = format!("gpu: {{count: 8}}, containers: {{c: {{image: {image}}}}}");
+        lab.apply(&resource("LatticeService", "s", &spec));
+    };
+    let bound = || {
+        let pods = lab.list("default/pods?fieldSelector=spec.nodeName!=");
+        pods.iter().map(|pod| pod["metadata"]["uid"].clone()).collect::<Vec<_>>()
+    };
+    let service = "default/latticeservices/s";
+    serve("missing/first");
+    assert_mentions(lab.await_event("s", "StartTimeout"), &["gave its GPUs back", "missing/first"]);
+    let job = submit(&lab, "all", "workers: 2, gpu: {count: 8}");
+    lab.await_running("all", 2);
+    lab.delete(&job);
+
+    serve("right");
+    lab.await_message(service, "1 of 1 replicas ready");
+    let serving = until("one replica", bound, |pods| pods.len() == 1);
+    serve("missing/second");
+    lab.await_message(service, "edited: ImagePullBackOff: Back-off pulling image missing/second");
+    until("the new replica to go", bound, |pods| *pods == serving);
+}

@@ -17,10 +17,12 @@ use serde_json::json;
 
 use super::uninstall::gone_is_fine;
 
+const GATES: [&str; 2] = [names::ADMISSION_GATE, names::HELD_BACK_GATE];
+
 fn is_gated(spec: Option<&PodSpec>) -> bool {
     spec.iter()
         .flat_map(|spec| spec.scheduling_gates.iter().flatten())
-        .any(|gate| gate.name == names::ADMISSION_GATE)
+        .any(|gate| GATES.contains(&gate.name.as_str()))
 }
 
 pub(super) async fn release_all(client: &Client) -> Result<(), ClusterError> {
@@ -30,8 +32,8 @@ pub(super) async fn release_all(client: &Client) -> Result<(), ClusterError> {
             Api::<LatticeGang>::namespaced(client.clone(), &gang.namespace().unwrap_or_default());
         gone_is_fine(call(gangs.delete(&gang.name_any(), &DeleteParams::default())).await)?;
     }
-    let ungated =
-        json!({"spec": {"schedulingGates": [{"name": names::ADMISSION_GATE, "$patch": "delete"}]}});
+    let removals = GATES.map(|name| json!({"name": name, "$patch": "delete"}));
+    let ungated = json!({"spec": {"schedulingGates": removals}});
     let (mut deployments, mut pods) = (Vec::new(), Vec::new());
     for_each_match(
         &Api::<Deployment>::all(client.clone()),

@@ -81,6 +81,8 @@ pub const TIMEOUT_LABEL: &str = "lattice.dev/timeout";
 pub const MANAGED_LABEL: &str = "lattice.dev/managed";
 /// The scheduling gate that such a pod waits behind. As an annotation: the admission that let it through.
 pub const ADMISSION_GATE: &str = "lattice.dev/admission";
+/// The scheduling gate of a service's new replicas, for a while after one could not start.
+pub const HELD_BACK_GATE: &str = "lattice.dev/held-back";
 /// On an admitted pod: its place in its LatticeGang's `slots`.
 pub const SLOT_ANNOTATION: &str = "lattice.dev/slot";
 /// On pods that start together, whatever owns them.

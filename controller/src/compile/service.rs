@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lattice_common::{
-    api::{LatticeService, LatticeServiceSpec, ScalingMetric, ServicePort},
+    api::{LatticeService, LatticeServiceSpec, ScalingMetric, ServicePort, names},
     document::FieldError,
     duration,
     quantity::Quantity,
@@ -211,6 +211,19 @@ fn strategy(
         _ => return None,
     };
     workload.gpu.map(|_| json!({"rollingUpdate": {"maxUnavailable": unavailable}}))
+}
+
+pub(crate) fn add_gate(deployment: &mut Value, gate: &str) {
+    deployment["spec"]["template"]["spec"]["schedulingGates"] = json!([{"name": gate}]);
+}
+
+/// A rollout to gated pods, which replaces the `unready` replicas and can never reach the others.
+pub(crate) fn hold_back(deployment: &mut Value, unready: u32) {
+    add_gate(deployment, names::HELD_BACK_GATE);
+    let strategy = &mut deployment["spec"]["strategy"];
+    if strategy["type"] != "Recreate" {
+        *strategy = json!({"rollingUpdate": {"maxUnavailable": unready}});
+    }
 }
 
 fn autoscaler_metric(ScalingMetric { metric, target }: &ScalingMetric) -> Value {

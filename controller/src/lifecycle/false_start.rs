@@ -13,7 +13,7 @@ use crate::fleet::{Obstacle, PodInfo, pods::PodPhase};
 
 pub(super) const CHILD_STOPPED: &str = "ChildStopped";
 const PODS_REFUSED: &str = "PodsRefused";
-const START_TIMEOUT: &str = "StartTimeout";
+pub(crate) const START_TIMEOUT: &str = "StartTimeout";
 const TURNED_AWAY: &str = "TurnedAway";
 const CANNOT_START: &str = "CannotStart";
 

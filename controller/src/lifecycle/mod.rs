@@ -20,7 +20,7 @@ use std::collections::{BTreeMap, HashSet};
 pub use attempt::follow;
 pub(crate) use attempt::follow_in_detail;
 pub use child::ChildJob;
-pub(crate) use false_start::{Backoff, accuses_nodes, back_off};
+pub(crate) use false_start::{Backoff, START_TIMEOUT, accuses_nodes, back_off};
 pub(crate) use fault_hold::FaultHold;
 use jiff::Timestamp;
 use lattice_common::{

@@ -4,17 +4,26 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use lattice_common::{
-    api::{Condition, LatticeService, LatticeServiceStatus, ServicePhase, set_condition},
-    duration::between,
+    api::{
+        Condition, LatticeService, LatticeServiceStatus, ServicePhase, condition_holds,
+        set_condition,
+    },
+    duration::{between, brief},
     text::{listed, shortened},
 };
 use serde_json::Value;
 
-use super::BLOCKED;
-use crate::compile::{Platform, service};
+use super::{BLOCKED, START_TIMEOUT};
+use crate::{
+    compile::{Platform, service},
+    fleet::{Obstacle, PodInfo, pods::PodPhase},
+};
 
 const REPLICA_EVICTED: &str = "ReplicaEvicted";
 const EVICTION_SHOWN: Duration = Duration::from_hours(1);
+/// The condition that holds while its new replicas are kept off the nodes.
+const HELD_BACK: &str = "HeldBack";
+const HELD_BACK_FOR: Duration = Duration::from_mins(10);
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct DeploymentState {
@@ -78,6 +87,62 @@ pub(crate) struct Observed<'a> {
     pub(crate) held: Option<&'a str>,
     pub(crate) eviction: Option<&'a (String, Timestamp)>,
     pub(crate) closed_dependencies: &'a [String],
+    /// Why a replica has held its GPUs for too long without starting.
+    pub(crate) false_start: Option<&'a str>,
+}
+
+/// A long init container is no false start, so it takes a known `cause`. A replica from before the
+/// service was `edited` gets time to be replaced.
+pub(crate) fn false_start(
+    pod: &PodInfo,
+    cause: Option<&str>,
+    edited: Timestamp,
+    timeout: Duration,
+    now: Timestamp,
+) -> Option<String> {
+    let is_starting = pod.phase == PodPhase::Pending && pod.deleting.is_none();
+    let is_hopeless =
+        pod.obstacle == Some(Obstacle::Spec) && pod.created.as_second() >= edited.as_second();
+    let is_late = is_hopeless || between(pod.bound?.max(edited), now) > timeout;
+    let cause = cause.filter(|_| is_starting && is_late)?;
+    Some(format!(
+        "replica {} cannot start, so it gave its GPUs back (the startTimeout is {}); it is tried again after {}, or once the service is edited: {cause}",
+        pod.name,
+        brief(timeout),
+        brief(HELD_BACK_FOR)
+    ))
+}
+
+/// While its new replicas are kept off the nodes: how many of all are not ready.
+pub(crate) fn held_back(service: &LatticeService) -> Option<u32> {
+    let status = service.status.as_ref()?;
+    let is_current = status.observed_generation == service.metadata.generation;
+    (is_current && condition_holds(&status.conditions, HELD_BACK))
+        .then(|| status.replicas.saturating_sub(status.ready_replicas))
+}
+
+/// Begins or ends the time for which it is held back. Returns why it is.
+fn hold_back(
+    service: &LatticeService,
+    conditions: &mut Vec<Condition>,
+    false_start: Option<&str>,
+    now: Timestamp,
+) -> Option<String> {
+    let goes_on = |found: &Condition| {
+        held_back(service).is_some() && between(found.last_transition_time.0, now) < HELD_BACK_FOR
+    };
+    match conditions.iter().position(|found| found.type_ == HELD_BACK) {
+        Some(index) if goes_on(&conditions[index]) => Some(conditions[index].message.clone()),
+        Some(index) => {
+            conditions.remove(index);
+            None
+        }
+        None => {
+            let why = shortened(false_start?, 1200);
+            set_condition(conditions, HELD_BACK, true, START_TIMEOUT, &why, now);
+            Some(why)
+        }
+    }
 }
 
 /// `platform` is the service's own.
@@ -103,12 +168,14 @@ pub(crate) fn status(
         status.conditions.retain(|found| found.type_ != REPLICA_EVICTED);
         set_condition(&mut status.conditions, REPLICA_EVICTED, true, "NodeFault", why, *at);
     }
+    let held_back = hold_back(service, &mut status.conditions, seen.false_start, now);
     let is_recent = |found: &&Condition| {
         found.type_ == REPLICA_EVICTED
             && between(found.last_transition_time.0, now) < EVICTION_SHOWN
     };
     let evicted = status.conditions.iter().find(is_recent).map(|found| found.message.as_str());
-    let state = describe(&status, seen);
+    let state =
+        held_back.filter(|_| seen.applied.is_ok()).unwrap_or_else(|| describe(&status, seen));
     let message = seen
         .held
         .or(evicted)

@@ -146,6 +146,6 @@ impl WorkloadReconcilers {
                 info.assumed = Some(Box::new(status));
             }
         }
-        self.services.reconcile(context, fleet, compiler, breaches, hold);
+        self.services.reconcile(context, fleet, compiler, breaches, hold, &policy);
     }
 }

@@ -1,6 +1,6 @@
 //! What the reconcilers of jobs are handed.
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::{collections::BTreeMap, rc::Rc, sync::LazyLock};
 
 use lattice_common::api::LatticeJob;
 
@@ -61,6 +61,14 @@ pub(crate) struct QueuePolicy {
     /// Or why no job can be admitted.
     pub(super) parsed: Result<Rc<Policy>, Rc<str>>,
     pub(super) version: u64,
+}
+
+impl QueuePolicy {
+    /// For its timeouts, which hold even while it is invalid.
+    pub(super) fn or_default(&self) -> &Policy {
+        static DEFAULT: LazyLock<Policy> = LazyLock::new(Policy::default);
+        self.parsed.as_deref().unwrap_or(&DEFAULT)
+    }
 }
 
 /// The store of the Jobs that attempts compile to.

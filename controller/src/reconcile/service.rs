@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::{
     Context,
+    candidate::QueuePolicy,
     children::{self, Desired},
     compiler::{Compiler, check_claims, too_large},
     context::event,
@@ -19,7 +20,10 @@ use super::{
 use crate::{
     cache::{Cached, Child, Watched, digest},
     compile::{Workload, WorkloadKind, closed_dependencies, service},
-    fleet::{Fleet, pods::PodFacts},
+    fleet::{
+        Fleet, PodInfo,
+        pods::{PodFacts, PodPhase},
+    },
     lifecycle::{
         self, FaultHold, NodeState,
         mesh::{self, Breaches},
@@ -47,6 +51,10 @@ struct Tracked {
     alarm: Option<(String, Timestamp)>,
     /// Why a replica stays on a faulted GPU.
     held: Option<String>,
+    /// Why a replica is to give its GPUs back. In a managed namespace its admission sees to that.
+    false_start: Option<String>,
+    generation: Option<i64>,
+    edited: Timestamp,
     /// The latest eviction of a replica, and when it was.
     eviction: Option<(String, Timestamp)>,
 }
@@ -59,6 +67,7 @@ impl ServiceReconciler {
         compiler: &Compiler,
         breaches: &Breaches,
         hold: &FaultHold,
+        policy: &QueuePolicy,
     ) {
         let mut earlier = std::mem::take(&mut self.services);
         if context.cache.services.is_empty() {
@@ -77,6 +86,7 @@ impl ServiceReconciler {
             })
             .collect();
         let faulted = faulted_replicas(context, fleet, hold);
+        let starting = starting_replicas(context);
         for service in context.cache.services.all() {
             if service.metadata.deletion_timestamp.is_some() {
                 continue;
@@ -85,6 +95,8 @@ impl ServiceReconciler {
             let mut tracked = earlier.remove(&uid).unwrap_or_default();
             tracked.keep_encrypted(context, compiler, breaches, &service);
             tracked.held = None;
+            let starting = starting.get(uid.as_str()).map_or(&[][..], Vec::as_slice);
+            tracked.find_false_start(context, policy, &service, starting);
             for (pod, state) in faulted.get(uid.as_str()).into_iter().flatten() {
                 tracked.leave_faulted_gpu(context, hold, &service, pod, state);
             }
@@ -109,6 +121,16 @@ impl ServiceReconciler {
 fn is_gated(context: &Context<'_>, service: &LatticeService) -> bool {
     service.spec.gpu.is_some()
         && context.cache.is_managed(service.metadata.namespace.as_deref().unwrap_or_default())
+}
+
+/// By their service's UID.
+fn starting_replicas<'a>(context: &Context<'a>) -> HashMap<&'a str, Vec<&'a PodInfo>> {
+    let mut starting: HashMap<_, Vec<_>> = HashMap::new();
+    let replicas = context.index.pods.live().filter(|pod| pod.service.is_some());
+    for pod in replicas.filter(|pod| pod.phase == PodPhase::Pending) {
+        starting.entry(pod.workload.as_deref().unwrap_or_default()).or_default().push(&**pod);
+    }
+    starting
 }
 
 /// By their service's UID.
@@ -137,6 +159,30 @@ fn faulted_replicas<'a>(
 }
 
 impl Tracked {
+    fn find_false_start(
+        &mut self,
+        context: &Context<'_>,
+        policy: &QueuePolicy,
+        service: &LatticeService,
+        starting: &[&PodInfo],
+    ) {
+        let generation = service.metadata.generation;
+        let observed = service.status.as_ref().and_then(|status| status.observed_generation);
+        if std::mem::replace(&mut self.generation, generation) != generation
+            && observed != generation
+        {
+            self.edited = context.now;
+        }
+        let timeout = policy.or_default().start_timeout;
+        let of_replica = |pod: &&PodInfo| {
+            let warning = || Some(context.index.warning(&pod.uid)?.text.as_str());
+            let cause = pod.trouble.as_deref().or_else(warning);
+            lifecycle::service::false_start(pod, cause, self.edited, timeout, context.now)
+        };
+        let applies = service.spec.gpu.is_some() && !is_gated(context, service);
+        self.false_start = starting.iter().filter(|_| applies).find_map(of_replica);
+    }
+
     fn leave_faulted_gpu(
         &mut self,
         context: &Context<'_>,
@@ -173,7 +219,8 @@ impl Tracked {
         );
         let of_claims = (!service.spec.resource_claims.is_empty())
             .then(|| context.cache.device_classes.version());
-        let basis = digest(&(basis, of_claims, is_gated(context, service)));
+        let is_held_back = lifecycle::service::held_back(service).is_some();
+        let basis = digest(&(basis, of_claims, is_gated(context, service), is_held_back));
         let mut compiled = None;
         if self.desired.as_ref().is_none_or(|desired| desired.basis != basis) {
             let objects = self.compile(context, compiler, service, uid);
@@ -223,13 +270,13 @@ impl Tracked {
                 })
             }
         };
-        for object in rendered
-            .iter_mut()
-            .flatten()
-            .filter(|object| object["kind"] == "Deployment" && is_gated(context, service))
+        for object in rendered.iter_mut().flatten().filter(|object| object["kind"] == "Deployment")
         {
-            object["spec"]["template"]["spec"]["schedulingGates"] =
-                serde_json::json!([{"name": names::ADMISSION_GATE}]);
+            if is_gated(context, service) {
+                service::add_gate(object, names::ADMISSION_GATE);
+            } else if let Some(unready) = lifecycle::service::held_back(service) {
+                service::hold_back(object, unready);
+            }
         }
         self.refusal = rendered.as_ref().err().cloned();
         // What runs goes on running, but a dependency that was withdrawn must still close.
@@ -282,14 +329,22 @@ impl Tracked {
             alarm: self.alarm.as_ref().map(|(why, _)| why.as_str()),
             held: self.held.as_deref(),
             eviction: self.eviction.as_ref(),
+            false_start: self.false_start.as_deref(),
             closed_dependencies: &closed_dependencies(&workload, &platform, &compiler.peers),
         };
         let status = lifecycle::service::status(service, &platform, &seen, context.now);
         if service.status.as_ref() != Some(&status) {
             let is_news = service.status.as_ref().is_none_or(|old| old.message != status.message);
-            let blocked = (is_news && applied.is_err())
-                .then(|| event(service, true, lifecycle::BLOCKED, &status.message));
-            context.write_status(cache.services.kind, service, &status, blocked);
+            let is_held_back =
+                status.conditions.iter().any(|found| found.reason == lifecycle::START_TIMEOUT);
+            let reason = match applied {
+                Err(_) => Some(lifecycle::BLOCKED),
+                Ok(()) => is_held_back.then_some(lifecycle::START_TIMEOUT),
+            };
+            let news = reason
+                .filter(|_| is_news)
+                .map(|reason| event(service, true, reason, &status.message));
+            context.write_status(cache.services.kind, service, &status, news);
         }
     }
 }

@@ -22,7 +22,7 @@ use super::{
     candidate::{AdmittedGang, GangDecision, Gangs, QueuePolicy, WaitingGang},
 };
 use crate::{
-    admission::{Policy, Shape, VolumeAffinity},
+    admission::{Shape, VolumeAffinity},
     cache::{Cache, digest},
     config::AdmissionMode,
     fleet::{Fleet, pods::PodFacts},
@@ -280,8 +280,7 @@ impl Tracked {
             let state = lifecycle::node_state(fleet, name, pod, is_ending, context.now);
             if is_ending { state } else { hold.judge(state, name, &gang.id, context.now) }
         };
-        let defaults = Policy::default();
-        let policy = policy.parsed.as_deref().unwrap_or(&defaults);
+        let policy = policy.or_default();
         let seen =
             Observed { gang, node: &node, policy, empty_since: self.empty_since, now: context.now };
         let action = lifecycle::gang::follow(&mut spec, &mut status, &seen);

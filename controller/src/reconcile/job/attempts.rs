@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::launch::Launcher;
 use crate::{
-    admission::{NodeInfo, Policy},
+    admission::NodeInfo,
     cache::{Child, JobIndex, JobInfo},
     compile::{Workload, job},
     config::AdmissionMode,
@@ -104,8 +104,7 @@ impl Attempts {
             .filter(|pod| pod.attempt.as_deref() == attempt.uid)
             .chain(gone_infos)
             .collect();
-        let defaults = LazyCell::new(Policy::default);
-        let policy = policy.parsed.as_deref().unwrap_or_else(|_| &defaults);
+        let policy = policy.or_default();
         let warning = attempt.uid.and_then(|uid| context.index.warning(uid));
         let ending = attempt.admission.ending.as_ref();
         let node_state = |name: &str, pod: Option<&PodFacts>| {
