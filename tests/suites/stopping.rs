@@ -89,3 +89,15 @@ fn a_drain_can_be_made_to_wait_and_preemption_does_not() {
     lab.await_running("steady", 1);
     eventually("the budget to go", || lab.get(budget).is_null());
 }
+
+#[test]
+fn a_deleted_job_that_a_finalizer_keeps_still_stops_its_workers() {
+    let (lab, _controller, _fleet) = working_lab(1, "");
+    let kept = submit(&lab, "kept", "gpu: {count: 8}");
+    lab.await_field(&kept, "/status/phase", "Running");
+    lab.patch(&kept, &json!({"metadata": {"finalizers": ["example.com/keep"]}}));
+    lab.delete(&kept);
+    submit(&lab, "next", "gpu: {count: 8}");
+    lab.await_running("next", 1);
+    assert!(lab.get(&kept).is_object());
+}

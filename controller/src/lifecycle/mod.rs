@@ -28,7 +28,7 @@ use lattice_common::{
     duration::between,
     text::{counted, listed, shortened},
 };
-pub(crate) use node_state::node_state;
+pub(crate) use node_state::{node_state, silence_note};
 pub(crate) use observed::Details;
 pub use observed::{Action, NodeState, Observed};
 pub(crate) use stopping::{is_overdue, is_stranded, leftover, must_stop};

@@ -19,6 +19,16 @@ fn may_hold(pod: &PodFacts, fault: &Check) -> bool {
     }
 }
 
+/// For work that is left on a node of a mass failure, of which nothing is heard.
+pub(crate) fn silence_note(fleet: &Fleet, name: &str) -> Option<String> {
+    let node = fleet.get(name)?;
+    (node.is_in_mass_failure && node.standing.trust == Freshness::Silent).then(|| {
+        format!(
+            "node {name} is silent, but so many fell silent at once that no job is moved for it"
+        )
+    })
+}
+
 /// `gpu_pod` is absent for a pod that has no GPU, or is not yet bound.
 pub(crate) fn node_state(
     fleet: &Fleet,

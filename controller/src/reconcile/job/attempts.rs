@@ -114,7 +114,8 @@ impl Attempts {
         };
         let held = pods.iter().filter(|pod| !pod.has_ended()).find_map(|pod| {
             let node = pod.node.as_deref()?;
-            hold.explain(&node_state(node, Some(pod)), node)
+            let of_fault = hold.explain(&node_state(node, Some(pod)), node);
+            of_fault.or_else(|| lifecycle::silence_note(fleet, node))
         });
         let details = Details {
             pods: &infos,
