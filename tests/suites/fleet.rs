@@ -261,6 +261,7 @@ fn when_much_of_the_fleet_fails_at_once_nothing_is_admitted_stripped_or_requeued
     assert_mentions(lab.await_event("gpu-1", "MassFailure"), &["5 nodes"]);
     lab.await_message(&submit(&lab, "late", "gpu: {count: 1}"), "its agent is silent");
     await_condition(&lab, "gpu-5", "AgentSilent");
+    lab.await_message(&gang, "so many fell silent at once");
     assert!(lab.list("nodes").iter().all(|node| node.pointer(LABEL).unwrap() == "true"));
 
     for host in &hosts {

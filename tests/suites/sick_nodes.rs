@@ -121,3 +121,18 @@ fn where_the_scheduler_chooses_pods_prefer_other_nodes_than_a_suspect() {
     lab.await_event("gpu-1", "Suspect");
     assert_eq!(run("spared"), 1);
 }
+
+#[test]
+fn a_worker_that_its_kubelet_evicts_spends_no_retry_and_avoids_that_node() {
+    let (lab, _controller, _fleet) = working_lab(2, "");
+    let job = submit(&lab, "j", "gpu: {count: 8}, backoffLimit: 0");
+    let first = lab.await_running("j", 1);
+    lab.await_field(&job, "/status/phase", "Running");
+    let target =
+        json!({"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"});
+    let evicted = json!({"phase": "Failed", "reason": "Evicted", "conditions": [target]});
+    let path = format!("default/pods/{}/status", text(&first[0]["metadata"]["name"]));
+    lab.patch(&path, &json!({"status": evicted}));
+    assert_eq!(lab.await_field(&job, "/status/attempts", 2)["status"]["retries"], 0);
+    assert_ne!(nodes_of(&lab.await_running("j", 1)), nodes_of(&first));
+}

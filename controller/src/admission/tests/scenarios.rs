@@ -1,5 +1,6 @@
 //! Situations that have gone wrong in other schedulers, and the rules one at a time.
 
+use lattice_common::api::names;
 use serde_json::{Value, json};
 
 use super::simulation::{Simulation, State, node};
@@ -262,5 +263,22 @@ fn an_owner_gets_its_guarantee_back_from_any_borrower_once_that_has_run_a_while(
         cluster.now += 600;
         assert!(cluster.pass().iter().all(|(_, by)| cluster.jobs[*by].name == "owner"));
         assert_eq!(cluster.names("Stopping"), stopped, "{policy}");
+    }
+}
+
+#[test]
+fn room_is_made_on_a_suspect_node_last() {
+    for (suspect, stopped) in [(0, "on-n1"), (1, "on-n0")] {
+        let mut cluster = Simulation::new(OPEN, &[8, 8]);
+        cluster.submit("on-n0", 1, 8, &spot(0));
+        cluster.submit("on-n1", 1, 8, &spot(0));
+        cluster.pass();
+        let condition = from_json(
+            json!({"type": names::SUSPECT_CONDITION, "status": "True", "message": "why"}),
+        );
+        cluster.nodes[suspect].status.as_mut().unwrap().conditions = Some(vec![condition]);
+        cluster.submit("urgent", 1, 8, &json!({"priority": 1}));
+        cluster.pass();
+        assert_eq!(cluster.names("Stopping"), stopped);
     }
 }
