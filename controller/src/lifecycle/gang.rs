@@ -20,7 +20,7 @@ use crate::{
         PodInfo,
         pods::{PodFacts, PodPhase},
     },
-    workload::foreign::{ForeignGang, Owner, slots},
+    workload::foreign::{ForeignGang, slots},
 };
 
 /// How long an admission waits for a replacement once none of its pods is left.
@@ -57,11 +57,8 @@ pub(crate) fn follow<'a>(
     }
     let gang = seen.gang;
     if let Some(since) = seen.empty_since {
-        // A RayJob's own pods are its RayCluster's.
-        let is_wanted =
-            |owner: &Owner| !owner.is_suspended && (owner.pods() > 0 || owner.kind == "RayJob");
-        let may_be_replaced =
-            gang.top.as_deref().is_some_and(is_wanted) && between(since, seen.now) < REPLACEMENT;
+        let may_be_replaced = gang.top.as_ref().is_some_and(|top| top.wants_pods)
+            && between(since, seen.now) < REPLACEMENT;
         if !may_be_replaced && false_start::obstructed(&own(gang, &admission)).is_none() {
             return Some(Action::Forget);
         }

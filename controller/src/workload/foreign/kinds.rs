@@ -17,6 +17,9 @@ pub(crate) struct Adapter {
     pub(super) role: fn(&GangMember) -> &str,
     pub(super) roles: fn(&Value) -> Vec<Role>,
     pub(super) suspend: &'static [&'static str],
+    /// Whether this one can be suspended without harm.
+    pub(super) may_suspend: fn(&Value) -> bool,
+    pub(super) has_ended: fn(&Value) -> bool,
     /// It runs until someone deletes it.
     pub(super) is_endless: bool,
 }
@@ -40,7 +43,20 @@ const fn above(
         role: |_| "",
         roles: |_| Vec::new(),
         suspend,
+        may_suspend: |_| true,
+        has_ended: |object| {
+            let ends = ["Complete", "Completed", "Succeeded", "Failed"];
+            items(&object["status"]["conditions"])
+                .any(|found| found["status"] == "True" && ends.contains(&text(&found["type"])))
+        },
         is_endless: false,
+    }
+}
+
+impl Adapter {
+    /// Its pods are those of an owner that it makes.
+    pub(super) fn is_parent(&self) -> bool {
+        OF_GANGS.iter().any(|child| child.parent == self.kind)
     }
 }
 
@@ -48,7 +64,15 @@ const SPEC_SUSPEND: &[&str] = &["spec", "suspend"];
 
 pub(crate) const TRAIN_JOB: Adapter =
     above("TrainJob", "trainer.kubeflow.org/v1alpha1", SPEC_SUSPEND);
-pub(crate) const RAY_JOB: Adapter = above("RayJob", "ray.io/v1", SPEC_SUSPEND);
+pub(crate) const RAY_JOB: Adapter = Adapter {
+    // KubeRay fails any other RayJob for good when it is suspended.
+    may_suspend: |job| job["spec"]["shutdownAfterJobFinishes"] == true,
+    has_ended: |job| {
+        ["Complete", "Failed", "ValidationFailed"]
+            .contains(&text(&job["status"]["jobDeploymentStatus"]))
+    },
+    ..above("RayJob", "ray.io/v1", SPEC_SUSPEND)
+};
 pub(crate) const DEPLOYMENT: Adapter =
     Adapter { is_endless: true, ..above("Deployment", "apps/v1", &[]) };
 pub(crate) const STATEFUL_SET: Adapter =

@@ -45,6 +45,8 @@ pub(crate) struct Owner {
     /// The path of the field that suspends it. Empty: it has none.
     pub(crate) suspend: &'static [&'static str],
     pub(crate) is_suspended: bool,
+    /// Its controller replaces pods that have gone.
+    pub(crate) wants_pods: bool,
     pub(crate) is_endless: bool,
 }
 
@@ -53,18 +55,21 @@ impl Owner {
         let metadata = ObjectMeta::deserialize(&object["metadata"])?;
         let parent =
             metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
-        let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
-        let ends = ["Complete", "Completed", "Succeeded", "Failed"];
-        let has_ended = conditions
-            .any(|found| found["status"] == "True" && ends.iter().any(|end| found["type"] == *end));
+        let has_ended = (adapter.has_ended)(object);
+        let roles = if has_ended { Vec::new() } else { (adapter.roles)(object) };
+        let is_suspended =
+            adapter.suspend.iter().fold(object, |inner, field| &inner[field]) == true;
+        let has_pods = adapter.is_parent() || roles.iter().any(|role| role.pods > 0);
+        let may_suspend = (adapter.may_suspend)(object);
         Ok(Self {
             kind: adapter.kind,
             api_version: adapter.api_version,
             labels: read_labels(&metadata),
             parent: parent.map(|owner| (owner.kind.clone(), owner.name.clone())),
-            roles: if has_ended { Vec::new() } else { (adapter.roles)(object) },
-            suspend: adapter.suspend,
-            is_suspended: adapter.suspend.iter().fold(object, |inner, field| &inner[field]) == true,
+            roles,
+            suspend: if may_suspend { adapter.suspend } else { &[] },
+            is_suspended,
+            wants_pods: has_pods && !has_ended && !is_suspended,
             is_endless: adapter.is_endless,
             name: metadata.name.unwrap_or_default(),
             uid: metadata.uid.unwrap_or_default(),

@@ -85,3 +85,10 @@ fn pods_that_appear_in_stages_are_planned_from_their_templates() {
     let first = json!({"jobset.sigs.k8s.io/jobset-name": "o", "jobset.sigs.k8s.io/replicatedjob-name": "first", "batch.kubernetes.io/job-name": "o-first-0"});
     assert_eq!(judged(&owners, &[(first, 1)]), "TrainJob: 4 later, 1 first");
 }
+
+#[test]
+fn a_ray_job_is_suspended_only_if_kuberay_allows_it() {
+    let can_suspend = |spec| !owner(&kinds::RAY_JOB, &spec, "").suspend.is_empty();
+    assert!(can_suspend(json!({"shutdownAfterJobFinishes": true})));
+    assert!(!can_suspend(json!({})));
+}
