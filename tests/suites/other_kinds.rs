@@ -216,3 +216,42 @@ fn with_no_mutation_the_gate_is_required_cannot_be_avoided_and_strands_no_pod() 
     lab.await_field("default/pods/late", "/spec/schedulingGates", Value::Null);
     assert_eq!(text(&lab.get("default/pods/large")["status"]["phase"]), "Running");
 }
+
+#[test]
+fn gpus_that_are_claimed_count_and_other_claims_do_not_wait() {
+    let (lab, controller, _fleet) = managed_lab(1, true);
+    lab.set_policy("queues: [{name: default, guaranteeGPU: 3000}]");
+    lab.patch("latticeclusters/lab", &json!({"spec": {"gpu": {"sharing": {"mode": "dra"}}}}));
+    let apply = |kind: &str, name: &str, spec: Value| {
+        lab.apply(&json!({"apiVersion": "resource.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}).to_string());
+    };
+    for class in ["gpu.nvidia.com", "nic.example.com"] {
+        let of_driver = json!([{"cel": {"expression": format!("device.driver == '{class}'")}}]);
+        apply("DeviceClass", class, json!({"selectors": of_driver}));
+        let devices = ["a", "b", "c", "d"].map(|name| json!({"name": name}));
+        let pool = json!({"name": "gpu-1", "generation": 1, "resourceSliceCount": 1});
+        apply(
+            "ResourceSlice",
+            class,
+            json!({"driver": class, "nodeName": "gpu-1", "pool": pool, "devices": devices}),
+        );
+        let requests = json!([{"name": "r", "exactly": {"deviceClassName": class, "count": 2}}]);
+        apply("ResourceClaimTemplate", class, json!({"spec": {"devices": {"requests": requests}}}));
+    }
+    await_controller_passes(&controller, 2);
+    let claim = |name: &str, template: &str| {
+        let claims =
+            format!("resourceClaims: [{{name: c, resourceClaimTemplateName: {template}}}],");
+        lab.apply(&pod(name, &format!("labels: {{app: {name}}}"), 0, &claims));
+    };
+    claim("first", "gpu.nvidia.com");
+    await_running(&lab, "first", 1);
+    claim("second", "gpu.nvidia.com");
+    await_why(&lab, "second", "holds or keeps 2 of the 3");
+    claim("typo", "absent");
+    await_why(&lab, "typo", "the resource claim c names absent, which does not exist");
+    claim("network", "nic.example.com");
+    await_running(&lab, "network", 1);
+    lab.delete("default/pods/first");
+    await_running(&lab, "second", 1);
+}

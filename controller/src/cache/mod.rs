@@ -17,7 +17,7 @@ use std::rc::Rc;
 pub(crate) use child::{COMPILED_ANNOTATION, Child, digest};
 pub(crate) use index::Index;
 pub(crate) use job::{Cached, CachedJob, FinishedJob, JobIndex, JobInfo, MOST_SPEC_BYTES};
-use k8s_openapi::api::core::v1::{ConfigMap, LimitRange, Node, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, LimitRange, Node, PodResourceClaim, Secret};
 pub(crate) use kind::Kind;
 use kind::{Requirement, Source, watch};
 use lattice_common::api::{
@@ -35,12 +35,16 @@ use crate::{
     config::{AdmissionMode, Options},
     fleet::{
         Heartbeat, PodInfo,
-        devices::{DraClaim, DraDevice},
+        devices::{Amounts, DraClaim, DraDevice},
     },
     kueue::Flavor,
     storage::{Claim, PersistentVolume},
     workload::{
-        foreign::{Owner, Owners, kinds},
+        foreign::{
+            Owner, Owners,
+            claims::{Claimed, Claims},
+            kinds,
+        },
         resource_quota::Quota,
     },
 };
@@ -125,6 +129,10 @@ cache! {
             transform::dra_claim;
         device_classes: Vec<String> = watch(DRA, "ResourceClaimTemplate", "resourceclaimtemplates")
             .when(allows_claims), transform::device_classes;
+        claimed_by_templates: Claimed = watch(DRA, "ResourceClaimTemplate", "resourceclaimtemplates")
+            .named("tenant's ResourceClaimTemplate").when(manages_claims), transform::claimed_by_template;
+        claimed_by_name: Claimed = watch(DRA, "ResourceClaim", "resourceclaims")
+            .named("tenant's ResourceClaim").when(manages_claims), transform::claimed;
         managed_namespaces: () = watch("v1", "Namespace", "namespaces").labels("lattice.dev/managed=true").metadata_only(), nothing;
         gangs: LatticeGang = watch(API_VERSION, "LatticeGang", "latticegangs").add_on(always), whole;
         foreign_jobs: Owner = owner(&kinds::JOB, "jobs").named("batch Job").not_made_by_us().when(manages),
@@ -196,6 +204,29 @@ impl Owners for Cache {
         let Some(store) = self.owners(kind) else { return Ok(None) };
         let is_absent = store.kind.api_version.contains('.') && !self.has_crd(store.kind);
         if store.was_listed() || is_absent { Ok(store.get(namespace, name)) } else { Err(()) }
+    }
+}
+
+fn manages_claims(cache: &Cache, options: &Options) -> bool {
+    manages(cache, options) && uses_dra(cache, options)
+}
+
+impl Claims for Cache {
+    fn claimed(&self, namespace: &str, claim: &PodResourceClaim) -> Claimed {
+        let is_dra =
+            |cluster: Rc<LatticeCluster>| cluster.spec.gpu.sharing.mode == SharingMode::Dra;
+        if !self.cluster_in_force().is_some_and(is_dra) {
+            return Ok(Amounts::new());
+        }
+        let (store, name) = match &claim.resource_claim_template_name {
+            Some(name) => (&self.claimed_by_templates, name.as_str()),
+            None => {
+                (&self.claimed_by_name, claim.resource_claim_name.as_deref().unwrap_or_default())
+            }
+        };
+        let found =
+            store.get(namespace, name).ok_or(format!("names {name}, which does not exist"))?;
+        (*found).clone()
     }
 }
 

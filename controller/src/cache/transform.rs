@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use k8s_openapi::api::core::v1::{Event, Node, ResourceQuota};
-use k8s_openapi::api::resource::v1::{DeviceRequest, ResourceClaimTemplate};
+use k8s_openapi::api::resource::v1::{DeviceRequest, ResourceClaim, ResourceClaimTemplate};
 use kube::Resource;
 use lattice_common::{api::NodeReport, snapshot::SectionPool, text::shortened};
 use serde::de::DeserializeOwned;
@@ -19,7 +19,11 @@ use crate::{
     kueue::Flavor,
     storage::{Claim, PersistentVolume},
     workload::{
-        foreign::{Owner, kinds::Adapter},
+        foreign::{
+            Owner,
+            claims::{self, Claimed},
+            kinds::Adapter,
+        },
         resource_quota::Quota,
     },
 };
@@ -112,6 +116,14 @@ pub(super) fn device_classes(raw: &Raw<'_>) -> Result<Option<Vec<String>>> {
         request.exactly.map(|one| one.device_class_name).into_iter().chain(alternatives)
     };
     Ok(Some(requests.into_iter().flatten().flat_map(of_request).collect()))
+}
+
+pub(super) fn claimed_by_template(raw: &Raw<'_>) -> Result<Option<Claimed>> {
+    Ok(Some(claims::of_spec(&raw.decode::<ResourceClaimTemplate>()?.spec.spec)))
+}
+
+pub(super) fn claimed(raw: &Raw<'_>) -> Result<Option<Claimed>> {
+    Ok(Some(claims::of_spec(&raw.decode::<ResourceClaim>()?.spec)))
 }
 
 pub(super) fn flavor(raw: &Raw<'_>) -> Result<Option<Flavor>> {

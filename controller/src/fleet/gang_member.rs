@@ -60,6 +60,7 @@ pub(crate) fn for_placement(
         init_containers: spec.init_containers.as_ref().map(|all| all.iter().map(lean).collect()),
         resources: spec.resources.clone(),
         overhead: spec.overhead.clone(),
+        resource_claims: spec.resource_claims.clone().filter(|claims| !claims.is_empty()),
         node_selector: spec.node_selector.clone(),
         affinity: spec.affinity.clone(),
         tolerations: spec.tolerations.clone(),

@@ -1,7 +1,8 @@
 {{- /* In a namespace labelled lattice.dev/managed=true, every GPU pod that is not a LatticeJob's waits for admission. */}}
 {{- $controller := printf "request.userInfo.username == 'system:serviceaccount:%s:lattice-controller'" .Release.Namespace }}
 {{- $gated := "spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'lattice.dev/admission')" }}
-{{- $asksForGpus := "(object.spec.containers + object.spec.?initContainers.orValue([])).exists(container, container.?resources.?limits.orValue({}).exists(name, (name.startsWith('nvidia.com/gpu') || name.startsWith('nvidia.com/mig-') || name == 'volcano.sh/vgpu-number') && string(container.resources.limits[name]) != '0'))" }}
+{{- /* What a claim asks for cannot be read here. The controller lifts the gate of a pod that claims no GPU. */}}
+{{- $asksForGpus := "(size(object.spec.?resourceClaims.orValue([])) > 0 || (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container, container.?resources.?limits.orValue({}).exists(name, (name.startsWith('nvidia.com/gpu') || name.startsWith('nvidia.com/mig-') || name == 'volcano.sh/vgpu-number') && string(container.resources.limits[name]) != '0')))" }}
 {{- /* Only the controller can make a Job with our label, and a tenant cannot create pods in every namespace as a Job's controller does. */}}
 {{- $isOurs := "(object.metadata.?labels[?'lattice.dev/job'].hasValue() && object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'Job' && owner.name == object.metadata.labels['lattice.dev/job']) && authorizer.group('').resource('pods').check('create').allowed())" }}
 {{- $managed := "namespaceSelector: {matchLabels: {lattice.dev/managed: 'true'}}" }}
@@ -14,7 +15,7 @@ spec:
     - {name: others, expression: "!({{ $controller }})"}
   validations:
     - expression: "oldObject != null || !{{ $asksForGpus }} || object.{{ $gated }} || {{ $isOurs }}"
-      message: "in this namespace a GPU pod waits for Lattice's admission. Leave out nodeName, and add to its spec: schedulingGates: [{name: lattice.dev/admission}]"
+      message: "in this namespace a pod with GPUs or resource claims waits for Lattice's admission. Leave out nodeName, and add to its spec: schedulingGates: [{name: lattice.dev/admission}]"
     - expression: "oldObject == null || !oldObject.{{ $gated }} || object.{{ $gated }}"
       message: only Lattice lifts the gate lattice.dev/admission
     - expression: >-

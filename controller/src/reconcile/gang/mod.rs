@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     admission::{Shape, VolumeAffinity},
-    cache::{Cache, digest},
+    cache::{Cache, Watched, digest},
     config::AdmissionMode,
     fleet::{Fleet, pods::PodFacts},
     lifecycle::{self, AdmissionTerms, Backoff, FaultHold, gang::Observed},
@@ -84,8 +84,9 @@ fn all_gangs<'a>(context: &Context<'a>) -> BTreeMap<Key, ForeignGang<'a>> {
         .index
         .pods
         .gang_members()
-        .filter(|pod| pod.admission().is_some() || is_queued(context, &pod.namespace));
-    let mut gangs = foreign::group(pods, cache, context.now);
+        .filter(|pod| pod.admission().is_some() || is_queued(context, &pod.namespace))
+        .filter(|pod| !foreign::claims_no_gpu(pod, cache));
+    let mut gangs = foreign::group(pods, cache, Some(cache), context.now);
     let mut extra = Vec::new();
     for record in cache.gangs.all() {
         let (namespace, id, spec) =
@@ -103,7 +104,7 @@ fn all_gangs<'a>(context: &Context<'a>) -> BTreeMap<Key, ForeignGang<'a>> {
                 name: spec.name.clone(),
                 owner: top.clone(),
                 top,
-                pods: Vec::new(),
+                ..ForeignGang::default()
             }
         });
         let admission = record.status.as_ref().and_then(|status| status.admission.as_ref());
@@ -112,7 +113,7 @@ fn all_gangs<'a>(context: &Context<'a>) -> BTreeMap<Key, ForeignGang<'a>> {
         {
             let pods = slots::fill(gang, &spec.slots, attempt).extra;
             gang.pods.retain(|(_, pod)| !pods.iter().any(|other| other.uid == pod.uid));
-            extra.extend(pods.into_iter().map(|pod| ForeignGang::of_one(pod, gang.top.clone())));
+            extra.extend(pods.into_iter().map(|pod| gang.split_off(pod)));
         }
     }
     gangs.extend(extra.into_iter().map(|gang| ((gang.namespace.clone(), gang.id.clone()), gang)));
@@ -133,10 +134,13 @@ impl GangReconciler {
         policy: &QueuePolicy,
     ) -> Gangs {
         let gated = context.index.pods.gang_members().filter(|pod| pod.gate().is_some());
-        for pod in gated.filter(|pod| {
-            !is_queued(context, &pod.namespace) && between(pod.created, context.now) > LABEL_LAG
-        }) {
-            writes::lift_gate(context, pod);
+        for pod in gated {
+            if !is_queued(context, &pod.namespace) && between(pod.created, context.now) > LABEL_LAG
+            {
+                writes::lift_gate(context, pod, "no queue of ours is in charge of its namespace");
+            } else if foreign::claims_no_gpu(pod, context.cache) {
+                writes::lift_gate(context, pod, "its claims ask for no GPU");
+            }
         }
         let mut offered = Gangs::default();
         let hangs = context.writes.queue.hangs(writes::KIND, context.writes.now);
@@ -364,7 +368,11 @@ impl Tracked {
             pods,
             gang.size(),
             &avoided_nodes,
-            crate::cache::Watched::version(&*cache.claims),
+            [
+                cache.claims.version(),
+                cache.claimed_by_templates.version(),
+                cache.claimed_by_name.version(),
+            ],
         ));
         if let Some((_, _, shape)) = self.planned.as_ref().filter(|(known, ..)| *known == basis) {
             return shape.clone();

@@ -101,11 +101,11 @@ fn without_gate(pod: &PodInfo) -> Value {
 }
 
 /// For a pod that our queues have no say in.
-pub(super) fn lift_gate(context: &Context<'_>, pod: &PodInfo) {
+pub(super) fn lift_gate(context: &Context<'_>, pod: &PodInfo, why: &str) {
     let object = pod_object(context, pod);
     context.writes.submit(object.target().write("lift", Priority::Work), || {
         Change::of([object.patch(without_gate(pod))])
-            .noting("lifted its gate, since no queue of ours is in charge of its namespace")
+            .noting(format!("lifted its gate, since {why}"))
     });
 }
 

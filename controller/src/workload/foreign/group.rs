@@ -11,10 +11,19 @@ use lattice_common::{
     text::{counted, digest},
 };
 
-use super::{Owner, kinds};
+use super::{
+    Owner,
+    claims::{self, Claims},
+    kinds,
+};
 use crate::{
     compile::gpu::{GpuRequest, Grant},
-    fleet::{PodInfo, devices, gang_member::GangMember, pods},
+    fleet::{
+        PodInfo,
+        devices::{self, Amounts},
+        gang_member::GangMember,
+        pods,
+    },
     workload::PodSet,
 };
 
@@ -36,6 +45,7 @@ pub(crate) struct ForeignGang<'a> {
     pub(crate) owner: Option<Rc<Owner>>,
     /// What its user made: the owner, or the owner's.
     pub(crate) top: Option<Rc<Owner>>,
+    pub(crate) claims: Option<&'a dyn Claims>,
 }
 
 /// The pod sets to place, in the planner's order, each with its role.
@@ -63,7 +73,7 @@ fn named_owner(
 
 impl<'a> ForeignGang<'a> {
     /// A gang of one, which takes its labels from `top`.
-    pub(crate) fn of_one(pod: &'a PodInfo, top: Option<Rc<Owner>>) -> Self {
+    fn of_one(pod: &'a PodInfo, top: Option<Rc<Owner>>) -> Self {
         Self {
             namespace: pod.namespace.clone(),
             id: pod.uid.clone(),
@@ -72,7 +82,13 @@ impl<'a> ForeignGang<'a> {
             pods: vec![(String::new(), pod)],
             owner: None,
             top,
+            claims: None,
         }
+    }
+
+    /// A pod beyond those that were admitted with it.
+    pub(crate) fn split_off(&self, pod: &'a PodInfo) -> Self {
+        Self { claims: self.claims, ..Self::of_one(pod, self.top.clone()) }
     }
 
     /// `None` while its owner may yet appear.
@@ -132,6 +148,7 @@ impl<'a> ForeignGang<'a> {
             pods,
             owner: Some(owner),
             top: Some(top),
+            claims: None,
         })
     }
 
@@ -174,7 +191,7 @@ impl<'a> ForeignGang<'a> {
         duration::parse(self.label(names::TIMEOUT_LABEL)?).ok()
     }
 
-    /// What is wrong with its labels.
+    /// What is wrong with its labels or its claims.
     pub(crate) fn mistake(&self) -> Option<String> {
         let is_wrong = |key, is_right: fn(&str) -> bool| {
             self.label(key)
@@ -194,7 +211,25 @@ impl<'a> ForeignGang<'a> {
                 names::GANG_SIZE_ANNOTATION
             )
         });
-        of_priority.or(of_preemptible).or(of_timeout).or(of_size)
+        let of_claims =
+            || self.gated().find_map(|(_, pod)| self.claimed(&pod.gate()?.template).err());
+        of_priority.or(of_preemptible).or(of_timeout).or(of_size).or_else(of_claims)
+    }
+
+    fn claimed(&self, template: &PodTemplateSpec) -> claims::Claimed {
+        self.claims
+            .map_or(Ok(Amounts::new()), |claims| claims::of_pod(template, &self.namespace, claims))
+    }
+
+    /// With the GPUs that it claims.
+    fn requests(&self, template: &PodTemplateSpec) -> Amounts {
+        let mut requests = template.spec.as_ref().map(pods::requests).unwrap_or_default();
+        requests.extend(self.claimed(template).unwrap_or_default());
+        requests
+    }
+
+    pub(super) fn gpu_request(&self, template: &PodTemplateSpec) -> Option<GpuRequest> {
+        gpu_request(&self.requests(template))
     }
 
     /// The scheduler orders and preempts it as it would a LatticeJob with these fields.
@@ -252,14 +287,14 @@ impl<'a> ForeignGang<'a> {
         }
         for role in self.owner.iter().flat_map(|owner| &owner.roles) {
             let Some(template) = role.template.as_ref().filter(|_| role.pods > 0) else { continue };
-            if sets.contains_key(role.name.as_str()) || gpu_request(template).is_some() {
+            if sets.contains_key(role.name.as_str()) || self.gpu_request(template).is_some() {
                 sets.entry(&role.name).or_insert((0, template)).0 = role.pods;
             }
         }
         let pod_set = |(role, (count, template)): (&str, (u32, &PodTemplateSpec))| {
             (
                 role.to_owned(),
-                PodSet { count, gpu: gpu_request(template), template: template.clone() },
+                PodSet { count, gpu: self.gpu_request(template), template: template.clone() },
             )
         };
         let mut plan: Plan = sets.into_iter().map(pod_set).collect();
@@ -269,11 +304,14 @@ impl<'a> ForeignGang<'a> {
 }
 
 /// A share of a card counts as the whole, since a pod does not say how large the card is.
-pub(super) fn gpu_request(template: &PodTemplateSpec) -> Option<GpuRequest> {
-    let requests = pods::requests(template.spec.as_ref()?);
+fn gpu_request(requests: &Amounts) -> Option<GpuRequest> {
     let mut of_gpus =
         requests.iter().filter(|(name, count)| **count > 0 && devices::is_gpu_resource(name));
-    let each = |name: &str| name.strip_prefix(devices::MIG_PREFIX).map_or(1000, devices::mig_milli);
+    let each = |name: &str| {
+        let profile =
+            name.strip_prefix(devices::MIG_PREFIX).or(name.strip_prefix(devices::DRA_MIG_PREFIX));
+        profile.map_or(1000, devices::mig_milli)
+    };
     let milli = of_gpus
         .clone()
         .map(|(name, count)| count.saturating_mul(each(name)))
@@ -291,7 +329,8 @@ pub(super) fn gpu_request(template: &PodTemplateSpec) -> Option<GpuRequest> {
             memory_mib: None,
             most_replicas: None,
         },
-        _ => Grant::Whole,
+        (devices::WHOLE, _) => Grant::Whole,
+        _ => Grant::Dra { profile: name.strip_prefix(devices::DRA_MIG_PREFIX).map(str::to_owned) },
     };
     Some(GpuRequest {
         grant,
@@ -302,10 +341,21 @@ pub(super) fn gpu_request(template: &PodTemplateSpec) -> Option<GpuRequest> {
     })
 }
 
+/// An admission policy cannot read claims, so it gates every pod that has one.
+pub(crate) fn claims_no_gpu(pod: &PodInfo, claims: &dyn Claims) -> bool {
+    let Some(template) = pod.gate().map(|gate| &gate.template) else { return false };
+    let Some(spec) = template.spec.as_ref().filter(|spec| spec.resource_claims.is_some()) else {
+        return false;
+    };
+    gpu_request(&pods::requests(spec)).is_none()
+        && claims::of_pod(template, &pod.namespace, claims).is_ok_and(|claimed| claimed.is_empty())
+}
+
 /// By namespace and id. An admitted pod stays in the gang that admitted it, whatever its labels become.
 pub(crate) fn group<'a>(
     pods: impl Iterator<Item = &'a PodInfo>,
     owners: &impl Owners,
+    claims: Option<&'a dyn Claims>,
     now: Timestamp,
 ) -> BTreeMap<(String, String), ForeignGang<'a>> {
     let mut gangs = BTreeMap::new();
@@ -315,6 +365,7 @@ pub(crate) fn group<'a>(
         if let Some(id) = admitted_by.filter(|id| *id != gang.id) {
             gang = ForeignGang { id: id.to_owned(), ..ForeignGang::of_one(pod, gang.top) };
         }
+        gang.claims = claims;
         let pods = std::mem::take(&mut gang.pods);
         gangs.entry((gang.namespace.clone(), gang.id.clone())).or_insert(gang).pods.extend(pods);
     }

@@ -2,7 +2,7 @@
 
 use lattice_common::api::GangSlot;
 
-use super::{ForeignGang, Plan, group::gpu_request};
+use super::{ForeignGang, Plan};
 use crate::fleet::{
     PodInfo,
     pods::{self, PodFacts},
@@ -12,7 +12,9 @@ use crate::fleet::{
 pub(crate) fn of(plan: &Plan, nodes: Vec<(String, u32)>) -> Vec<GangSlot> {
     let (mut slots, mut nodes) = (Vec::new(), nodes.into_iter());
     for (role, set) in plan {
-        let requests = set.template.spec.as_ref().map(pods::requests).unwrap_or_default();
+        let mut requests = set.template.spec.as_ref().map(pods::requests).unwrap_or_default();
+        // Under DRA the pod has a claim, and no request.
+        requests.extend(set.gpu.as_ref().map(|gpu| (gpu.resource(), gpu.count)));
         let milli_gpu = set.gpu.as_ref().map_or(0, |gpu| gpu.milli);
         let mut left = set.count;
         while left > 0
@@ -66,7 +68,7 @@ pub(crate) fn fill<'a>(gang: &ForeignGang<'a>, slots: &[GangSlot], attempt: &str
     let mut filling = Filling::default();
     for (role, pod) in gang.gated() {
         let milli =
-            pod.gate().and_then(|gate| gpu_request(&gate.template)).map_or(0, |gpu| gpu.milli);
+            pod.gate().and_then(|gate| gang.gpu_request(&gate.template)).map_or(0, |gpu| gpu.milli);
         let find = |room: &[u32]| {
             (0..slots.len()).find(|index| {
                 room[*index] > 0 && slots[*index].role == *role && milli <= slots[*index].milli_gpu

@@ -32,7 +32,7 @@ fn judged(owners: &Vec<Rc<Owner>>, pods: &[(Value, u32)]) -> String {
         PodInfo::from(&from_json::<Pod>(pod))
     };
     let pods: Vec<_> = pods.iter().map(pod).collect();
-    let gangs: Vec<_> = group(pods.iter(), owners, at(0)).into_values().collect();
+    let gangs: Vec<_> = group(pods.iter(), owners, None, at(0)).into_values().collect();
     let [gang] = &gangs[..] else { return format!("{} gangs", gangs.len()) };
     let sets: Vec<_> =
         gang.plan().iter().map(|(role, set)| format!("{} {role}", set.count)).collect();
