@@ -91,7 +91,7 @@ fn add_charts(charts: &std::path::Path, more: &str) {
 fn install_checks_everything_before_it_changes_anything() {
     let lab = Lab::without_lattice();
     let (charts, install) = installer(&lab);
-    let refused = install("--set agent.intervall=1s");
+    let refused = install("--set agent.intervall=1s --manage typo");
     assert_eq!(refused.code, 2);
     assert_mentions(
         refused.stderr,
@@ -101,13 +101,18 @@ fn install_checks_everything_before_it_changes_anything() {
             "you must choose",
             "--image",
             "intervall",
+            "no namespace typo",
             "prometheus-adapter is left alone",
             "Prometheus cannot scrape services",
         ],
     );
     add_charts(&charts, "");
+    lab.add_namespace("team");
+    lab.apply("{apiVersion: v1, kind: Pod, metadata: {name: p, namespace: team}, spec: {containers: [{name: c, image: i, resources: {limits: {nvidia.com/gpu: 1}}}]}}");
+    let planned = install(&format!("{READY} --dry-run"));
+    assert_mentions(&planned.stderr, &["GPU pods in team pass the queues"]);
     assert_mentions(
-        install(&format!("{READY} --dry-run")).success(),
+        planned.success(),
         &["# 1. lattice", "# 4. volcano in namespace volcano-system", "deviceshare"],
     );
     assert_eq!(
@@ -160,7 +165,11 @@ fn uninstall_takes_off_our_marks_strands_no_pod_and_spares_other_peoples_add_ons
     let lab = Lab::without_lattice();
     let (charts, install) = installer(&lab);
     add_charts(&charts, "");
-    install(READY).success();
+    install(&format!("{READY} --manage default")).success();
+    assert_eq!(
+        lab.get("/api/v1/namespaces/default")["metadata"]["labels"]["lattice.dev/managed"],
+        "true"
+    );
     let running = (lab.start_controller(""), lab.add_fleet(1));
     lab.await_event("gpu-1", "Compliant");
     lab.apply(&resource("ProjectStorage", "data", "claimName: mine"));
@@ -170,7 +179,6 @@ fn uninstall_takes_off_our_marks_strands_no_pod_and_spares_other_peoples_add_ons
         "lattice.dev/unmount",
     );
     drop(running);
-    lab.kubectl("label namespace default lattice.dev/managed=true", "").success();
     lab.apply("{apiVersion: v1, kind: Pod, metadata: {name: waiting}, spec: {schedulingGates: [{name: lattice.dev/admission}], containers: [{name: c, image: i}]}}");
     lab.lattice("uninstall --add-ons").success();
     assert_eq!(lab.get("default/pods/waiting")["spec"]["schedulingGates"], Value::Null);

@@ -4,6 +4,7 @@
 mod add_on;
 mod gates;
 mod helm;
+mod manage;
 mod plan;
 mod rollout;
 mod survey;
@@ -45,6 +46,9 @@ pub(crate) struct Options {
     /// On a cluster with no mesh: let workloads run unencrypted (true), or hold them (false)
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     allow_unencrypted_traffic: Option<bool>,
+    /// Let every new GPU pod of this namespace wait for Lattice's queues, whatever its kind
+    #[arg(long, value_name = "NAMESPACE")]
+    manage: Vec<String>,
     /// Check, and print the plan and every chart's values; change nothing
     #[arg(long)]
     dry_run: bool,
@@ -111,6 +115,12 @@ pub(crate) async fn run(options: &Options, target: &Target) -> anyhow::Result<()
             Vec::new()
         }
     };
+    let managed = match &client {
+        Some(client) => {
+            manage::choose(&options.manage, !options.dry_run, client, &survey, &mut plan).await?
+        }
+        None => Vec::new(),
+    };
     if options.dry_run {
         let text = describe(&plan, &sizes)?;
         target.output.print_with(&plan, || text)?;
@@ -121,10 +131,12 @@ pub(crate) async fn run(options: &Options, target: &Target) -> anyhow::Result<()
     if !plan.obstacles.is_empty() {
         bail!("nothing was changed:\n- {}", plan.obstacles.join("\n- "));
     }
-    match client.filter(|_| !options.dry_run) {
-        Some(client) => carry_out(&plan, &survey, &cluster, &client, &helm?, options).await,
-        None => Ok(()),
+    let Some(client) = client.filter(|_| !options.dry_run) else { return Ok(()) };
+    carry_out(&plan, &survey, &cluster, &client, &helm?, options).await?;
+    for namespace in &managed {
+        manage::label(&client, namespace).await?;
     }
+    Ok(())
 }
 
 /// Renders the charts that are at hand, so that a wrong value shows before anything is changed.
