@@ -26,6 +26,7 @@ mod process;
 mod proxy;
 pub mod real;
 pub mod release;
+pub mod stack;
 mod wait;
 
 pub use browser::Browser;

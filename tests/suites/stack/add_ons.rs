@@ -1,51 +1,31 @@
 //! Volcano and Kueue from their own charts, with their own RBAC and webhooks. No registry can be
 //! reached, so each pod runs its program from the node's disk.
 
-use std::fs;
-
 use lattice_lab::{
     real::{BUSYBOX, RealCluster},
-    until,
+    stack, until,
 };
 use serde_json::{Value, json};
 
 use super::peer;
 use crate::support::{offline, resource, text};
 
-/// The chart's objects, less its hooks. `program` says what a Deployment of this name runs.
+/// `program` says what a Deployment of this name runs.
 fn install(cluster: &RealCluster, chart: &str, values: &Value, program: fn(&str) -> &str) {
-    let (namespace, file) =
-        (format!("{chart}-system"), cluster.nodes[0].host.beside("values.json"));
-    fs::write(&file, values.to_string()).unwrap();
-    let source = peer(&format!("charts/{chart}"));
-    let template = format!(
-        "template {chart} {} -n {namespace} --no-hooks -f {}",
-        source.display(),
-        file.display()
-    );
-    let rendered = cluster.helm(&template).success();
-    let mut objects = Vec::new();
-    for document in rendered.split("\n---") {
-        let mut object: Value =
-            serde_saphyr::from_str_with_options(document, serde_saphyr::options! { budget: None })
-                .unwrap();
-        if object["kind"] == "Deployment" {
-            let program = peer(program(text(&object["metadata"]["name"])));
-            run_from_disk(&mut object["spec"]["template"]["spec"], program.to_str().unwrap());
-        }
-        // The lab's API server has no certificate for calling aggregated APIs.
-        if object.is_object() && object["kind"] != "APIService" {
-            objects.push(object.to_string());
-        }
+    start(cluster, &format!("{chart}-system"), stack::render(cluster, chart, values), program);
+}
+
+fn start(
+    cluster: &RealCluster,
+    namespace: &str,
+    mut objects: Vec<Value>,
+    program: fn(&str) -> &str,
+) {
+    for object in objects.iter_mut().filter(|object| object["kind"] == "Deployment") {
+        let program = peer(program(text(&object["metadata"]["name"])));
+        run_from_disk(&mut object["spec"]["template"]["spec"], program.to_str().unwrap());
     }
-    cluster.apply(&format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: {namespace}}}}}"));
-    let apply = format!("apply --server-side --force-conflicts -n {namespace} -f -");
-    let (of_system, own): (Vec<_>, Vec<_>) =
-        objects.into_iter().partition(|object| object.contains(r#""namespace":"kube-system""#));
-    for object in of_system {
-        cluster.apply(&object);
-    }
-    cluster.kubectl(&apply, &own.join("\n")).success();
+    stack::apply(cluster, namespace, &objects);
 }
 
 fn run_from_disk(pod: &mut Value, program: &str) {
@@ -99,16 +79,9 @@ pub(super) fn install_volcano(cluster: &RealCluster) {
 
 /// With its shipped configuration, but for these `externalFrameworks` and a short `waitForPodsReady`.
 pub(super) fn install_kueue(cluster: &RealCluster, frameworks: &[&str]) {
-    let shipped: Value =
-        serde_saphyr::from_str(&fs::read_to_string(peer("charts/kueue/values.yaml")).unwrap())
-            .unwrap();
-    let mut config: Value =
-        serde_saphyr::from_str(text(&shipped["managerConfig"]["controllerManagerConfigYaml"]))
-            .unwrap();
+    let mut config = stack::kueue_config();
     config["integrations"]["externalFrameworks"] = json!(frameworks);
     config["waitForPodsReady"] = json!({"timeout": "25s"});
-    config["featureGates"] = json!({"VisibilityOnDemand": false});
-    config["leaderElection"]["leaderElect"] = false.into();
     let values = json!({"managerConfig": {"controllerManagerConfigYaml": config.to_string()}});
     install(cluster, "kueue", &values, |_| "kueue");
     cluster

@@ -7,22 +7,19 @@ mod network;
 mod training;
 mod volcano;
 
-use std::{io::Write, path::PathBuf, sync::Mutex};
+use std::{io::Write, sync::Mutex};
 
-use lattice_lab::{Cluster, real::RealCluster};
+use lattice_lab::{
+    Cluster,
+    real::RealCluster,
+    stack::{FOLDER, is_at_hand, peer},
+};
 use serde_json::Value;
-
-const FOLDER: &str = "LATTICE_STACK_BIN";
-
-fn peer(name: &str) -> PathBuf {
-    let path = PathBuf::from(std::env::var_os(FOLDER).unwrap()).join(name);
-    path.canonicalize().unwrap_or_else(|error| panic!("{FOLDER} lacks {name}: {error}"))
-}
 
 fn on_the_stack(test: impl FnOnce(&RealCluster)) {
     // Two such clusters would starve each other.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    if std::env::var_os(FOLDER).is_none() {
+    if !is_at_hand() {
         let name = std::thread::current().name().unwrap().to_owned();
         // Not through `eprintln!`, whose output a passing test hides.
         let notice = format!("DID NOT RUN: {name}, since {FOLDER} is not set\n");
