@@ -83,6 +83,7 @@ YAML
     --client-ca-file "$pki/ca.crt" --authorization-mode RBAC --allow-privileged \
     --service-account-issuer https://kubernetes.default.svc \
     --service-account-key-file "$pki/sa.key" --service-account-signing-key-file "$pki/sa.key" \
+    --feature-gates MutatingAdmissionPolicy=true --runtime-config admissionregistration.k8s.io/v1beta1=true \
     ${APISERVER_ARGS:-}
   await apiserver api /readyz
 

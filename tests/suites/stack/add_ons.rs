@@ -1,4 +1,4 @@
-//! Volcano and Kueue from their own charts, with their own RBAC and webhooks. No registry can be
+//! Add-ons from their own charts and manifests, with their own RBAC and webhooks. No registry can be
 //! reached, so each pod runs its program from the node's disk.
 
 use lattice_lab::{
@@ -47,7 +47,7 @@ fn run_from_disk(pod: &mut Value, program: &str) {
 }
 
 #[track_caller]
-fn await_webhook(cluster: &RealCluster, namespace: &str, object: &str) {
+pub(super) fn await_webhook(cluster: &RealCluster, namespace: &str, object: &str) {
     let attempt = || {
         let logs = cluster.kubectl(&format!("-n {namespace} get pods"), "").stdout;
         (cluster.kubectl("create --dry-run=server -f -", object), logs)
@@ -93,4 +93,22 @@ pub(super) fn install_kueue(cluster: &RealCluster, frameworks: &[&str]) {
     let flavor =
         "{apiVersion: kueue.x-k8s.io/v1beta2, kind: ResourceFlavor, metadata: {name: probe}}";
     await_webhook(cluster, "kueue-system", flavor);
+}
+
+/// The controllers of JobSet, PyTorchJob and RayJob.
+pub(super) fn install_job_controllers(cluster: &RealCluster) {
+    install(cluster, "jobset", &json!({}), |_| "jobset");
+    // These run Ray's own programs, which the pods lack.
+    let off = ["ENABLE_INIT_CONTAINER_INJECTION", "ENABLE_PROBES_INJECTION"]
+        .map(|name| json!({"name": name, "value": "false"}));
+    install(cluster, "kuberay-operator", &json!({"env": off}), |_| "kuberay-operator");
+
+    let overlay = peer("charts/training-operator/overlays/standalone");
+    let rendered = cluster.kubectl(&format!("kustomize {}", overlay.display()), "").success();
+    let mut objects = stack::objects(&rendered);
+    for object in objects.iter_mut().filter(|object| object["kind"] == "Deployment") {
+        object["spec"]["template"]["spec"]["containers"][0]["args"] =
+            json!(["--pytorch-init-container-image", BUSYBOX]);
+    }
+    start(cluster, "kubeflow", objects, |_| "training-operator");
 }

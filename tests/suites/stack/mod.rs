@@ -4,6 +4,7 @@
 mod add_ons;
 mod kueue;
 mod network;
+mod other_kinds;
 mod training;
 mod volcano;
 
@@ -40,6 +41,7 @@ impl Drop for ShownOnFailure<'_> {
         let questions = [
             "get pods -A -o wide",
             "get jobs.batch.volcano.sh,podgroups",
+            "get latticegangs",
             "get events --sort-by .metadata.resourceVersion",
             "-n volcano-system logs --tail 40 deploy/volcano-controllers",
             "-n lattice-system logs --tail 20 -l app.kubernetes.io/name=lattice-controller",
