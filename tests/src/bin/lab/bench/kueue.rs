@@ -17,7 +17,10 @@ use lattice_common::{api::stored_time, cluster};
 use lattice_lab::{Cluster, Lab, Process, RUNTIME};
 use serde_json::json;
 
-use super::reporting::{ReportingNodes, job};
+use super::{
+    reporting::{ReportingNodes, job},
+    requests::Requests,
+};
 
 const QUEUES: u32 = 30;
 const JOBS: f64 = 15_000.0;
@@ -111,24 +114,6 @@ pub(super) async fn run_jobs(cluster: Cluster) {
     }
 }
 
-/// Requests so far by verb and resource, as the API server counts them.
-fn requests(lab: &Lab) -> std::collections::BTreeMap<String, f64> {
-    let (metrics, mut all) = (lab.get("/metrics"), std::collections::BTreeMap::new());
-    for line in metrics
-        .as_str()
-        .unwrap()
-        .lines()
-        .filter(|line| line.starts_with("apiserver_request_total{"))
-    {
-        let label = |name: &str| {
-            line.split(&format!(",{name}=\"")).nth(1).unwrap().split('"').next().unwrap()
-        };
-        *all.entry(format!("{} {} {}", label("verb"), label("resource"), label("subresource")))
-            .or_default() += line.rsplit(' ').next().unwrap().parse::<f64>().unwrap();
-    }
-    all
-}
-
 /// With the controller in the folder `programs`.
 pub(super) fn run(programs: &std::path::Path) {
     let mut lab = Lab::start();
@@ -141,7 +126,7 @@ pub(super) fn run(programs: &std::path::Path) {
     let mut command = lab.program_from(programs, "lattice-controller");
     command.args(["--metrics-port", "0", "--metrics-address", "127.0.0.1"]);
     let controller = Process::start(command, &lab.file("controller.log", ""));
-    let (before, server_before) = (requests(&lab), lab.api_server().cpu_seconds());
+    let (before, server_before) = (Requests::so_far(&lab), lab.api_server().cpu_seconds());
     let (started, runner) = (Instant::now(), RUNTIME.spawn(run_jobs(lab.clone())));
     for (queue, class) in
         (0..QUEUES).flat_map(|queue| CLASSES.iter().map(move |class| (queue, class)))
@@ -166,10 +151,5 @@ pub(super) fn run(programs: &std::path::Path) {
         controller.memory("VmHWM"),
         lab.api_server().cpu_seconds() - server_before
     );
-    for (what, count) in requests(&lab) {
-        let each = (count - before.get(&what).unwrap_or(&0.0)) / JOBS;
-        if each >= 0.01 {
-            println!("  {each:.2} for each job: {what}");
-        }
-    }
+    before.print_for_each_job(&lab, JOBS);
 }

@@ -7,8 +7,10 @@ mod diff;
 mod fleet;
 mod idle;
 mod kueue;
+mod plain_jobs;
 mod planner;
 mod reporting;
+mod requests;
 
 use std::{
     os::unix::process::CommandExt,
@@ -36,6 +38,8 @@ pub(crate) enum Benchmark {
     Kueue,
     /// The same with the last release's controller
     KueueReleased,
+    /// 3,000 batch Jobs with pods, under Lattice and under the Kueue in LATTICE_STACK_BIN
+    PlainJobs,
     /// One planning pass over a large fleet in memory
     Planner,
 }
@@ -87,6 +91,7 @@ impl Benchmark {
             Self::KueueReleased => kueue::run(&lattice_lab::release::programs()),
             Self::Idle => idle::run(),
             Self::Diff => diff::run(),
+            Self::PlainJobs => plain_jobs::run(),
             Self::Planner => planner::run(),
         }
     }
