@@ -135,9 +135,10 @@ impl Manager {
                 timeout_at(next_retry.map_or(tick, |at| at.min(tick)).into(), changed.notified())
                     .await,
             );
-            let earliest = pacing.next_pass(started, ended);
-            if earliest > Instant::now() {
-                sleep_until(earliest.into()).await;
+            let next = pacing.next_pass(started, ended);
+            if next.if_busy > Instant::now() {
+                sleep_until(next.if_idle.into()).await;
+                drop(timeout_at(next.if_busy.into(), writer.until_idle()).await);
             } else {
                 tokio::task::yield_now().await;
             }

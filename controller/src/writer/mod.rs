@@ -14,7 +14,7 @@ mod queue;
 use std::{
     cell::{Cell, Ref, RefCell},
     rc::Rc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 pub(crate) use apply::is_immutable;
@@ -87,6 +87,13 @@ impl Writer {
             self.shared.metrics.write_backlog.with_label_values(&[state]).set(sample(count));
         }
         queue.tidy(Instant::now())
+    }
+
+    /// Returns when no write is under way but those that hang.
+    pub(crate) async fn until_idle(&self) {
+        while self.queue().is_busy(Instant::now()) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
     }
 
     /// Starts writes as the queue allows, for ever.

@@ -24,6 +24,8 @@ pub(super) const EVENT: &str = "Event";
 
 /// A write that takes this long is taken to hang.
 const SLOW: Duration = Duration::from_secs(5);
+/// With no write started for this long, those in flight are stragglers.
+const LULL: Duration = Duration::from_millis(250);
 /// Time for the watch to show what a deletion did.
 const REST: Duration = Duration::from_secs(1);
 /// An outcome that nobody has acted on for this long is of an object that has gone or moved on.
@@ -77,6 +79,7 @@ pub(crate) struct Queue {
     targets: HashMap<Target, Tracked>,
     in_flight: usize,
     turns: u64,
+    last_start: Option<Instant>,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -127,6 +130,10 @@ impl Queue {
 
     pub(crate) fn is_backing_off(&self, write: &Write, now: Instant) -> bool {
         self.outcome_of(write).is_some_and(|outcome| now < outcome.next_try)
+    }
+
+    pub(super) fn is_busy(&self, now: Instant) -> bool {
+        self.in_flight > 0 && self.last_start.is_some_and(|started| now < started + LULL)
     }
 
     /// A more urgent write takes the place of one that is still queued.
@@ -206,6 +213,7 @@ impl Queue {
             (*priority != Priority::NodeSafety, found.last_turn)
         })?;
         self.turns += 1;
+        self.last_start = Some(now);
         self.in_flight += 1;
         namespace.last_turn = self.turns;
         namespace.in_flight += 1;

@@ -50,6 +50,8 @@ fn a_namespace_that_hangs_keeps_a_few_slots_and_a_bounded_queue() {
         now,
     );
     assert_eq!(start_all(&mut queue, now), [" node", "healthy a"]);
+    assert!(queue.is_busy(now));
+    assert!(!queue.is_busy(now + Duration::from_secs(1)), "writes that hang delay no pass");
     assert!(queue.hangs("K", now).is_empty());
     assert!(queue.hangs("K", now + Duration::from_secs(5)).contains_key("7"));
 }
