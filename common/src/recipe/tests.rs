@@ -167,3 +167,21 @@ fn a_node_recipe_of_phase_constraints_alone_would_check_nothing_and_is_refused()
     let refusal = spec.version(RecipeContent::default()).unwrap_err();
     assert!(refusal.to_string().contains(NO_CONSTRAINTS), "{refusal}");
 }
+
+#[test]
+fn a_distributions_tag_or_a_flavour_ends_the_numbers_of_a_release() {
+    use std::cmp::Ordering::{Equal, Greater, Less};
+    for (reading, operand, expected) in [
+        ("3.10.0-693.el7.x86_64", "3.10.0-693.1.1.el7", Less),
+        ("4.18.0-553.el8_10", "4.18.0-553.5.1", Less),
+        ("4.18.0-553.5.1.el8_10.x86_64", "4.18.0-553.el8_10", Greater),
+        ("5.14.0-427.el9.x86_64", "5.14.0-427.el9_4", Less),
+        ("5.14.0-427.el9_4.x86_64", "5.14.0-427.el9_4", Equal),
+        ("6.8.0-1028-nvidia-64k", "6.8.0-1028.5", Less),
+        ("6.8.0-1028-aws", "6.8.0-1028-gcp", Equal),
+    ] {
+        let [reading, operand] =
+            [reading, operand].map(|text| version::Version::parse(text).unwrap());
+        assert_eq!(reading.order_against(&operand), expected, "{reading:?}");
+    }
+}

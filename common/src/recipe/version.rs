@@ -49,10 +49,7 @@ impl Version {
         }
         self.order_of_all_numbers(operand).then_with(|| {
             match (self.gke_build(), operand.gke_build()) {
-                (None, None) => {
-                    let wanted = operand.suffix_numbers();
-                    padded_order(&self.suffix_numbers(), &wanted, wanted.len())
-                }
+                (None, None) => suffix_order(&self.suffix, &operand.suffix),
                 // A GKE build is newer than the upstream release that it is made from.
                 (reading, operand) => reading.cmp(&operand),
             }
@@ -74,11 +71,27 @@ impl Version {
             _ => None,
         }
     }
+}
 
-    fn suffix_numbers(&self) -> Vec<u128> {
-        let number = |token: &Token| if let Token::Number(n) = token { Some(*n) } else { None };
-        self.suffix.iter().filter_map(number).collect()
+/// From the first number of each, as RPM orders releases: a number is newer than a word, so a
+/// distribution's tag ends the numbers. Words that differ, as flavours do, have no order.
+fn suffix_order(reading: &[Token], operand: &[Token]) -> Ordering {
+    let is_word = |token: &&Token| matches!(token, Token::Word(_));
+    let mut reading = reading.iter().skip_while(is_word);
+    for wanted in operand.iter().skip_while(is_word) {
+        let order = match (reading.next(), wanted) {
+            (Some(Token::Number(found)), Token::Number(wanted)) => found.cmp(wanted),
+            (None, Token::Number(wanted)) => 0.cmp(wanted),
+            (Some(Token::Word(_)), Token::Number(_)) => Ordering::Less,
+            (Some(Token::Number(_)), Token::Word(_)) => Ordering::Greater,
+            (Some(found), wanted) if found == wanted => Ordering::Equal,
+            (_, Token::Word(_)) => break,
+        };
+        if order.is_ne() {
+            return order;
+        }
     }
+    Ordering::Equal
 }
 
 fn padded_order<N: Ord + Copy + Default>(left: &[N], right: &[N], length: usize) -> Ordering {

@@ -3,3 +3,4 @@
 mod browser;
 mod cache;
 mod prometheus;
+mod releases;
