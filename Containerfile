@@ -1,5 +1,5 @@
 # One image with the three programs, and nothing else but glibc and the CA bundle.
-ARG BUILDER=rust:1.95-bookworm
+ARG BUILDER=docker.io/library/rust:1.95-bookworm
 
 FROM ${BUILDER} AS build
 WORKDIR /src

@@ -57,6 +57,8 @@ enum Command {
     Hold,
     #[command(hide = true)]
     Probe,
+    #[command(hide = true)]
+    OwnFolder(commands::own_folder::Options),
 }
 
 fn main() -> ExitCode {
@@ -78,6 +80,7 @@ fn run(command: Command) -> anyhow::Result<Outcome> {
             lattice_common::daemon::stop_signal()?.await;
             Ok(Outcome::Done)
         }),
+        Command::OwnFolder(options) => Ok(commands::own_folder::run(&options)),
         Command::Probe => Ok(probe::child::run().map(|()| Outcome::Done)?),
     };
     runtime.shutdown_background();

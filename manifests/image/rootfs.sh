@@ -3,8 +3,7 @@
 set -euo pipefail
 built=$1 root=$2
 
-# The chart hands the model cache's folder to an unprivileged user with chown.
-install -D -t "$root/usr/bin" "$built"/{lattice,lattice-agent,lattice-controller} "$(command -v chown)"
+install -D -t "$root/usr/bin" "$built"/{lattice,lattice-agent,lattice-controller}
 
 libraries=$(ldd "$root"/usr/bin/* | grep -v ':$' | grep -o '/[^ ]*' | sort -u)
 glibc=$(dirname "$(grep '/libc\.so' <<<"$libraries")")

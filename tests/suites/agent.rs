@@ -53,6 +53,13 @@ fn a_machine_with_no_gpu_and_no_cluster_gets_a_useful_answer() {
 }
 
 #[test]
+fn a_folder_that_cannot_be_handed_over_does_not_stop_the_agents_pod() {
+    let handed = run(program("lattice-agent").args(["own-folder", "--user=65532", "/nonexistent"]));
+    assert_mentions(&handed.stderr, &["cannot hand it over"]);
+    handed.success();
+}
+
+#[test]
 fn a_bad_recipe_exits_2_with_its_file_and_line() {
     let host = SimulatedHost::new("n", 1);
     fs::write(host.beside("broken.yaml"), "constraints:\n- name: a\n value: [\n").unwrap();

@@ -4,6 +4,7 @@ pub(crate) mod cache;
 pub(crate) mod clear_faults;
 pub(crate) mod csi;
 pub(crate) mod gate;
+pub(crate) mod own_folder;
 pub(crate) mod snapshot;
 pub(crate) mod validate;
 mod validate_loop;

@@ -36,7 +36,7 @@ spec:
       initContainers:
         - name: own-model-folder
           {{- include "lattice.container" . | nindent 10 }}
-          command: [chown, -R, "65532:65532", /models]
+          command: [lattice-agent, own-folder, --user=65532, /models]
           env: [{name: NVIDIA_VISIBLE_DEVICES, value: void}]
           resources: {{ toJson .Values.modelCache.resources }}
           securityContext:
@@ -126,8 +126,9 @@ spec:
         {{- end }}
       volumes:
         {{- if .Values.csi.enabled }}
-        - {name: pods, hostPath: {path: {{ .Values.csi.kubeletDir }}/pods, type: Directory}}
-        - {name: registry, hostPath: {path: {{ .Values.csi.kubeletDir }}/plugins_registry, type: Directory}}
+        # A wrong kubeletDir must not keep the health checks from starting.
+        - {name: pods, hostPath: {path: {{ .Values.csi.kubeletDir }}/pods, type: DirectoryOrCreate}}
+        - {name: registry, hostPath: {path: {{ .Values.csi.kubeletDir }}/plugins_registry, type: DirectoryOrCreate}}
         # For hostPath PersistentVolumes, which the kubelet does not mount.
         - {name: host-volumes, hostPath: {path: /, type: Directory}}
         {{- end }}
