@@ -12,13 +12,14 @@ use super::Host;
 const LIBRARY: &str = "libnvidia-ml.so.1";
 /// The GPU Operator's driver container, the host itself, and GKE's installer.
 const DRIVER_ROOTS: [&str; 3] = ["run/nvidia/driver", "", "home/kubernetes/bin/nvidia"];
-const FOLDERS: [&str; 10] = [
+const FOLDERS: [&str; 11] = [
     "usr/lib64",
     "usr/lib/ARCH-linux-gnu",
     "usr/lib/ARCH-linux-gnu/nvidia/current",
     "lib64",
     "lib/ARCH-linux-gnu",
     "usr/lib",
+    "usr/lib/nvidia/tesla",
     "usr/local/nvidia/lib64",
     "usr/local/glibc/lib",
     "usr/local/glibc/usr/lib",
@@ -86,6 +87,21 @@ impl Library {
     }
 }
 
+/// Those that the host adds to its linker's path. A stub library would load, and answer nothing.
+fn linker_folders(host: &Host) -> Vec<String> {
+    const SETTINGS: &str = "etc/ld.so.conf.d";
+    let names = host.list(SETTINGS).unwrap_or_default();
+    let files =
+        names.iter().filter(|name| Path::new(name).extension().is_some_and(|end| end == "conf"));
+    let texts: Vec<_> = files.filter_map(|name| host.value(format!("{SETTINGS}/{name}"))).collect();
+    let lines = texts.iter().flat_map(|text| text.lines());
+    let folders = lines.filter_map(|line| Some(line.split('#').next()?.trim()));
+    folders
+        .filter(|folder| folder.starts_with('/') && !Path::new(folder).ends_with("stubs"))
+        .map(str::to_owned)
+        .collect()
+}
+
 fn candidates(host: &Host) -> Vec<PathBuf> {
     let folders = FOLDERS.map(|folder| folder.replace("ARCH", std::env::consts::ARCH));
     let mut paths = Vec::new();
@@ -95,6 +111,9 @@ fn candidates(host: &Host) -> Vec<PathBuf> {
         let folders = &folders[..if is_there { folders.len() } else { 1 }];
         paths.extend(folders.iter().map(|folder| driver.path(Path::new(folder).join(LIBRARY))));
     }
+    paths.extend(
+        linker_folders(host).iter().map(|folder| host.path(Path::new(folder).join(LIBRARY))),
+    );
     if host.is_own_root() {
         let search_path = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
         let folders = std::env::split_paths(&search_path)
@@ -121,6 +140,16 @@ mod tests {
             ("run/nvidia/driver/opt/libnvidia-ml.so.580.82.07", "new"),
         ]);
         assert_eq!(Library::find(&host, None).version.as_deref(), Some("580.82.07"));
+    }
+
+    #[test]
+    fn the_linkers_folders_are_searched_and_stubs_are_not() {
+        let (_root, host) = host_with(&[
+            ("etc/ld.so.conf.d/a.conf", "# CUDA\r\n/opt/cuda/stubs/\r\n  /opt/driver # ours\r\n"),
+            ("opt/cuda/stubs/libnvidia-ml.so.1", ""),
+            ("opt/driver/libnvidia-ml.so.1", ""),
+        ]);
+        assert!(Library::find(&host, None).path.unwrap().ends_with("opt/driver/libnvidia-ml.so.1"));
     }
 
     #[test]
