@@ -5,6 +5,7 @@
 
 mod assessment;
 mod cache;
+mod class;
 mod cluster;
 mod commands;
 mod csi;
@@ -47,8 +48,10 @@ enum Command {
     Snapshot(snapshot::Options),
     /// Waits until this node is compliant; for an unprivileged init container
     Gate(gate::Options),
-    /// Forgets the Xid and SXid errors logged so far, after a GPU reset
+    /// Forgets the faults in the kernel log so far, as after a GPU reset
     ClearFaults(clear_faults::Options),
+    /// Takes the hardware as it now is for what this node should have, after a deliberate change
+    AcceptHardware(commands::accept_hardware::Options),
     /// Keeps verified model weights on this node's disk
     Cache(Box<commands::cache::Options>),
     /// Mounts models, the gate's verdict and project storage in pods; needs root and Linux 5.12
@@ -57,6 +60,8 @@ enum Command {
     Hold,
     #[command(hide = true)]
     Probe,
+    #[command(hide = true)]
+    OnHost(commands::on_host::Options),
     #[command(hide = true)]
     OwnFolder(commands::own_folder::Options),
 }
@@ -74,6 +79,7 @@ fn run(command: Command) -> anyhow::Result<Outcome> {
         Command::Snapshot(options) => runtime.block_on(snapshot::run(options)),
         Command::Gate(options) => runtime.block_on(gate::run(options)),
         Command::ClearFaults(options) => clear_faults::run(&options),
+        Command::AcceptHardware(options) => commands::accept_hardware::run(&options),
         Command::Cache(options) => runtime.block_on(commands::cache::run(*options)),
         Command::Csi(options) => runtime.block_on(commands::csi::run(options)),
         Command::Hold => runtime.block_on(async {
@@ -81,6 +87,7 @@ fn run(command: Command) -> anyhow::Result<Outcome> {
             Ok(Outcome::Done)
         }),
         Command::OwnFolder(options) => Ok(commands::own_folder::run(&options)),
+        Command::OnHost(options) => commands::on_host::run(&options),
         Command::Probe => Ok(probe::child::run().map(|()| Outcome::Done)?),
     };
     runtime.shutdown_background();

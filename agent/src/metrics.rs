@@ -66,6 +66,7 @@ pub(crate) struct Metrics {
     of_node: Vec<(GaugeVec, Reading<Assessment>)>,
     of_gpu: Vec<(GaugeVec, Reading<GpuState>)>,
     findings: GaugeVec,
+    actions: GaugeVec,
     runs: IntCounterVec,
     duration: HistogramVec,
 }
@@ -92,6 +93,12 @@ impl Metrics {
                 "lattice_node_health_finding",
                 "A health check that does not pass",
                 &["node", "check", "severity", "address"],
+            )?,
+            actions: gauge(
+                registry,
+                "lattice_node_health_action",
+                "What a health check that does not pass calls for, and on which device",
+                &["node", "check", "severity", "action", "device"],
             )?,
             runs: counter(
                 registry,
@@ -133,10 +140,15 @@ impl Metrics {
             }
         }
         self.findings.reset();
+        self.actions.reset();
         for check in report.checks.iter().filter(|check| check.is_health() && check.is_problem()) {
             let address = check.gpu.as_ref().map_or("", |gpu| &gpu.address);
-            self.findings
-                .with_label_values(&[node, &check.name, &check.severity.to_string(), address])
+            let severity = check.severity.to_string();
+            self.findings.with_label_values(&[node, &check.name, &severity, address]).set(1.0);
+            let action = check.action.unwrap_or_default().to_string();
+            let device = check.device.as_deref().unwrap_or_default();
+            self.actions
+                .with_label_values(&[node, &check.name, &severity, &action, device])
                 .set(1.0);
         }
     }

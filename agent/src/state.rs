@@ -11,11 +11,24 @@ use jiff::Timestamp;
 use lattice_common::api::{Clearance, RecipeVersion};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{health::Inventory, hysteresis::Hysteresis, kernel_log::FaultLog};
+use crate::{
+    health::{Baseline, Inventory},
+    hysteresis::Hysteresis,
+    kernel_log::FaultLog,
+};
 
 const FORMAT: u32 = 1;
 const STATE_FILE: &str = "state.json";
+/// Apart from the state, which an earlier release would rewrite without it.
+const BASELINE_FILE: &str = "hardware.json";
 const CLEARANCE_FILE: &str = "clearance.json";
+const ACCEPTANCE_FILE: &str = "acceptance.json";
+
+/// Someone's word that the hardware was changed on purpose.
+#[derive(Serialize, Deserialize)]
+struct Acceptance {
+    time: Timestamp,
+}
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -30,6 +43,8 @@ pub(crate) struct PersistedState {
     pub(crate) paused_since: Option<Timestamp>,
     /// The last valid version of each NodeRecipe, by its UID.
     pub(crate) recipes: BTreeMap<String, RecipeVersion>,
+    #[serde(skip)]
+    pub(crate) baseline: Baseline,
 }
 
 impl PersistedState {
@@ -86,6 +101,17 @@ pub(crate) fn read_file<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, S
     }
 }
 
+fn read_or_set_aside<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StateError> {
+    match read_file(path) {
+        Err(error @ StateError::Damaged { .. }) => {
+            tracing::warn!(%error, "keeping it with the ending .damaged, and starting over");
+            fs::rename(path, path.with_extension("damaged")).map_err(io_error(path))?;
+            Ok(None)
+        }
+        other => other,
+    }
+}
+
 /// Readers see the old content or the new, never a part.
 pub(crate) fn write_file<T: Serialize>(path: &Path, content: &T) -> Result<(), StateError> {
     let write = || {
@@ -113,25 +139,30 @@ impl StateDir {
             TryLockError::WouldBlock => StateError::InUse(folder.to_owned()),
             TryLockError::Error(source) => io_error(folder)(source),
         })?;
-        let path = folder.join(STATE_FILE);
-        let saved: PersistedState = match read_file(&path) {
-            // The kernel log still holds this boot's faults, so starting over is safe.
-            Err(error @ StateError::Damaged { .. }) => {
-                tracing::warn!(%error, "keeping it as state.damaged, and reading the kernel log again");
-                fs::rename(&path, path.with_extension("damaged")).map_err(io_error(&path))?;
-                PersistedState::default()
-            }
-            other => other?.unwrap_or_default(),
-        };
+        // The kernel log still holds this boot's faults, so starting over is safe.
+        let mut saved: PersistedState =
+            read_or_set_aside(&folder.join(STATE_FILE))?.unwrap_or_default();
+        saved.baseline = read_or_set_aside(&folder.join(BASELINE_FILE))?
+            .unwrap_or_else(|| Baseline::from_inventory(&saved.inventory));
         Ok((Self { folder: folder.to_owned(), saved: saved.clone(), _lock: lock }, saved))
     }
 
     pub(crate) fn save(&mut self, memory: &PersistedState) -> Result<(), StateError> {
-        if self.saved != *memory {
+        if memory.baseline.is_worth_saving_over(&self.saved.baseline) {
+            write_file(&self.folder.join(BASELINE_FILE), &memory.baseline)?;
+            self.saved.baseline = memory.baseline.clone();
+        }
+        let wanted = PersistedState { baseline: self.saved.baseline.clone(), ..memory.clone() };
+        if self.saved != wanted {
             write_file(&self.folder.join(STATE_FILE), memory)?;
-            self.saved = memory.clone();
+            self.saved = wanted;
         }
         Ok(())
+    }
+
+    pub(crate) fn acceptance(&self) -> Option<String> {
+        let Acceptance { time } = read_file(&self.folder.join(ACCEPTANCE_FILE)).ok()??;
+        Some(time.to_string())
     }
 
     pub(crate) fn clearance(&self) -> Option<Clearance> {
@@ -152,6 +183,11 @@ pub(crate) fn peek(folder: &Path) -> Result<PersistedState, StateError> {
 
 pub(crate) fn leave_clearance(folder: &Path, clearance: &Clearance) -> Result<(), StateError> {
     write_file(&folder.join(CLEARANCE_FILE), clearance)
+}
+
+pub(crate) fn leave_acceptance(folder: &Path, time: Timestamp) -> Result<(), StateError> {
+    folder.metadata().map_err(io_error(folder))?;
+    write_file(&folder.join(ACCEPTANCE_FILE), &Acceptance { time })
 }
 
 #[cfg(test)]

@@ -1,35 +1,41 @@
 //! One pass over the node: gather the rules, probe, read the kernel log, judge.
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::Path,
+    rc::Rc,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
 use lattice_common::{
-    api::{Clearance, NodeReportStatus, Telemetry},
-    judgement::Judgement,
+    api::{Clearance, NodeReportStatus, names},
     recipe::RecipeFile,
     snapshot::{Readings, Values, kubernetes, section},
     text::with_causes,
     verdict::{self, Check, Verdict},
 };
+use tokio::sync::Mutex;
 
 use crate::{
     assessment::Assessment,
     cluster::NodeInputs,
-    health::{self, Finding},
+    health::{self, Finding, FindingPolicy},
     host::{Host, WantedReadings, device_plugin},
     hysteresis::{Hysteresis, Sample},
     kernel_log::{Follower, KmsgWatcher, LogError, XidPolicy},
     operator_pause,
-    probe::{Observation, Prober},
+    probe::{Observation, Prober, Sensors},
     rules::Rules,
     state::{PersistedState, StateDir, StateError},
 };
 
 pub(crate) struct Validator {
     host: Host,
-    prober: Prober,
+    prober: Rc<Mutex<Prober>>,
+    pub(crate) sensors: Sensors,
     xid_policy: XidPolicy,
+    finding_policy: FindingPolicy,
     follower: Option<Follower>,
     file: Option<RecipeFile>,
     memory: PersistedState,
@@ -42,17 +48,29 @@ pub(crate) struct Validator {
     good_checks_needed: Option<u32>,
 }
 
+/// A probe that has ended, and what the node is to be judged by.
+pub(crate) struct Probed {
+    observation: Observation,
+    rules: Rules,
+    taken: Timestamp,
+    started: Instant,
+}
+
 impl Validator {
     pub(crate) fn new(
         host: Host,
         prober: Prober,
+        sensors: Sensors,
         xid_policy: XidPolicy,
+        finding_policy: FindingPolicy,
         file: Option<RecipeFile>,
     ) -> Self {
         Self {
             host,
-            prober,
+            prober: Rc::new(prober.into()),
+            sensors,
             xid_policy,
+            finding_policy,
             follower: None,
             file,
             memory: PersistedState::default(),
@@ -82,8 +100,10 @@ impl Validator {
         let rebooted = self.memory.enter_boot(&self.host.boot_id());
         self.observed.take_if(|_| rebooted);
         let follower = self.follower.take().filter(|_| !rebooted);
-        let mut follower = follower
-            .unwrap_or_else(|| Follower::new(self.host.path("dev/kmsg"), self.xid_policy.clone()));
+        let mut follower = follower.unwrap_or_else(|| {
+            let follower = Follower::new(self.host.path("dev/kmsg"), self.xid_policy.clone());
+            follower.first_of_boot(self.host.uptime().filter(|_| rebooted))
+        });
         let mut fault_log = self.memory.fault_log.clone();
         let reading = tokio::task::spawn_blocking(move || {
             (follower.catch_up(&mut fault_log), follower, fault_log)
@@ -108,13 +128,12 @@ impl Validator {
             .then_some(Assessment { taken, ..assessment })
     }
 
-    /// `inputs` is absent when there is no cluster to obey.
-    pub(crate) async fn assess(
+    /// `inputs` is absent when there is no cluster to obey. The kernel log can be followed meanwhile.
+    pub(crate) fn probe(
         &mut self,
         inputs: Option<&NodeInputs>,
-        scheduled: bool,
-    ) -> Assessment {
-        let (taken, started) = (Timestamp::now(), std::time::Instant::now());
+    ) -> impl Future<Output = Probed> + use<> {
+        let (taken, started) = (Timestamp::now(), Instant::now());
         let node = inputs.and_then(|inputs| inputs.node.as_ref());
         let rules = self.rules(inputs, taken);
         let wanted = WantedReadings::named(
@@ -123,16 +142,45 @@ impl Validator {
         let pause = node.and_then(|node| {
             operator_pause::reason(node.labels(), &mut self.memory.paused_since, taken)
         });
-        let mut observation = self.prober.observe(wanted, pause).await;
-        observation.readings.merge(self.kubernetes_readings(inputs));
+        let prober = self.prober.clone();
+        async move {
+            let observation = prober.lock().await.observe(wanted, pause).await;
+            Probed { observation, rules, taken, started }
+        }
+    }
 
+    pub(crate) async fn assess(
+        &mut self,
+        probed: Probed,
+        inputs: Option<&NodeInputs>,
+        scheduled: bool,
+    ) -> Assessment {
+        let Probed { mut observation, rules, taken, started } = probed;
+        observation.readings.merge(self.kubernetes_readings(inputs));
         let log_error = self.follow_log().await.err();
+        self.accept_hardware(inputs);
+        self.memory.baseline.learn(&observation, &self.memory.boot_id, Timestamp::now());
         self.observed = Some((observation.clone(), taken));
         let assessment = self.judge(inputs, &rules, observation, log_error.as_ref(), scheduled);
         if let Some(Err(error)) = self.state.as_mut().map(|state| state.save(&self.memory)) {
             tracing::warn!(error = with_causes(&error), "faults may not survive a restart");
         }
         Assessment { taken, took: started.elapsed(), ..assessment }
+    }
+
+    fn accept_hardware(&mut self, inputs: Option<&NodeInputs>) {
+        let node = inputs.and_then(|inputs| inputs.node.as_ref());
+        let of_node = node
+            .and_then(|node| node.annotations().get(names::HARDWARE_ACCEPTED_ANNOTATION))
+            .cloned();
+        for (source, word) in
+            [("node", of_node), ("folder", self.state.as_ref().and_then(StateDir::acceptance))]
+        {
+            if word.is_some_and(|word| self.memory.baseline.accept(source, &word)) {
+                tracing::info!(source, "taking the hardware as it now is");
+                self.memory.inventory.reboot();
+            }
+        }
     }
 
     fn judge(
@@ -162,13 +210,18 @@ impl Validator {
             fault_log: &self.memory.fault_log,
             log_error,
             xid_policy: &self.xid_policy,
+            finding_policy: &self.finding_policy,
+            has_lost_records: self.follower.as_ref().is_some_and(Follower::has_lost_records),
+            baseline: &self.memory.baseline,
+            alarms: &self.sensors.alarms(),
+            now: Timestamp::now(),
         });
 
         for fault in health.checks.iter_mut().filter(|check| check.fatal) {
-            fault.held_by = fault
-                .gpu
-                .as_ref()
-                .and_then(|gpu| device_plugin::holders(&self.host, gpu.uuid.as_ref()?));
+            let uuid = fault.gpu.as_ref().and_then(|gpu| gpu.uuid.as_ref());
+            fault.held_by = uuid.and_then(|uuid| {
+                device_plugin::holders(&self.host, uuid, self.memory.inventory.minor(uuid))
+            });
         }
 
         let mut checks = rules.judge(&observation.readings);
@@ -195,13 +248,7 @@ impl Validator {
             expected_gpus: count(health.gpus.len()).max(rules.least_gpus()),
             healthy_gpus: count(health.gpus.iter().filter(|gpu| gpu.report.healthy).count()),
             gpus: health.gpus.iter().map(|gpu| gpu.report.clone()).collect(),
-            last_fault_sequence: self
-                .memory
-                .fault_log
-                .faults
-                .iter()
-                .map(|fault| fault.last_sequence)
-                .max(),
+            last_fault_sequence: self.memory.fault_log.last_sequence(),
             recipes: rules.revisions.clone(),
             readings: observation.readings,
             checks,
@@ -262,25 +309,5 @@ impl Validator {
             }
         }
         readings
-    }
-}
-
-impl Assessment {
-    pub(crate) fn judgement(&self) -> Judgement {
-        Judgement::new(self.report.checks.clone(), Vec::new(), self.notes.clone())
-    }
-
-    pub(crate) fn telemetry(&self) -> Telemetry {
-        let loads = || self.gpus.iter().map(|gpu| &gpu.load);
-        let (sum, count) = loads()
-            .filter_map(|load| load.utilization_percent)
-            .fold((0, 0), |(sum, n), p| (sum + p.min(100), n + 1));
-        Telemetry {
-            utilization: u32::checked_div(sum, count),
-            memory_used_mib: loads()
-                .filter_map(|load| load.memory_used_bytes)
-                .map(|bytes| bytes >> 20)
-                .reduce(u64::saturating_add),
-        }
     }
 }

@@ -10,7 +10,7 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use lattice_common::{
-    api::{Clearance, NodeReport, Override, stored_time},
+    api::{Clearance, NodeReport, Override, names, stored_time},
     cluster::call,
     duration::{self, after},
     output,
@@ -37,8 +37,10 @@ pub(crate) enum Command {
         #[arg(long, conflicts_with_all = ["lasts", "checks", "reason"])]
         remove: bool,
     },
-    /// Forgets the Xid and SXid errors that a node has reported, after a GPU reset
+    /// Forgets the faults that a node has reported from its kernel log, as after a GPU reset
     ClearFaults { node: String },
+    /// Takes a node's hardware as it now is for what it should have, after a deliberate change
+    AcceptHardware { node: String },
 }
 
 pub(crate) async fn run(command: Command, target: &Target) -> anyhow::Result<()> {
@@ -57,6 +59,12 @@ pub(crate) async fn run(command: Command, target: &Target) -> anyhow::Result<()>
                 said,
             )
         }
+        Command::AcceptHardware { node } => (
+            node,
+            json!({names::HARDWARE_ACCEPTED_ANNOTATION: Timestamp::now()}),
+            "has its hardware accepted as it now is, and returns after a few good checks"
+                .to_owned(),
+        ),
         Command::ClearFaults { node } => {
             let report = call(Api::<NodeReport>::all(client.clone()).get(&node))
                 .await

@@ -40,7 +40,20 @@ pub enum Severity {
     Warning,
 }
 
-crate::display_as_serialized!(Verdict, Status, Severity);
+/// What mends a health finding. `inspect` and `replace` take a person.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    #[default]
+    None,
+    Drain,
+    Reset,
+    Reboot,
+    Replace,
+    Inspect,
+}
+
+crate::display_as_serialized!(Verdict, Status, Severity, Action);
 
 /// One constraint or health finding, judged.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -69,6 +82,12 @@ pub struct Check {
     /// The GPU that it is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu: Option<GpuId>,
+    /// Of a health finding. On a warning it is advice.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub action: Option<Action>,
+    /// What a health finding is about: a PCI address, a port, a drive or a sensor; else `node`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
     /// What makes the finding go away.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cleared_by: Option<String>,

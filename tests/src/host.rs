@@ -8,7 +8,7 @@ use std::{
     process::Command,
 };
 
-use nvml_sim::{Gpu, INIT_LOG, MACHINE_FILE, Machine};
+use nvml_sim::{Gpu, HANG_MARK, INIT_LOG, MACHINE_FILE, Machine};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -24,6 +24,8 @@ pub struct SimulatedHost {
     machine: RefCell<Machine>,
     boots: Cell<u32>,
     logged: Cell<u64>,
+    /// In seconds.
+    uptime: Cell<u64>,
 }
 
 impl SimulatedHost {
@@ -39,6 +41,7 @@ impl SimulatedHost {
             nvlinks: 18,
             fabric_state: 3,
             clock_events: 0x1,
+            minor: index.into(),
             ..Gpu::default()
         };
         let machine = Machine { gpus: (0..gpu_count).map(gpu).collect(), ..Machine::default() };
@@ -48,12 +51,12 @@ impl SimulatedHost {
             machine: machine.into(),
             boots: 0.into(),
             logged: 0.into(),
+            uptime: 0.into(),
         };
         for (path, content) in [
             ("etc/os-release", "ID=ubuntu\nVERSION_ID=\"24.04\""),
             ("proc/cmdline", "root=UUID=1 ro iommu=pt"),
             ("proc/modules", "nvidia 104091648 57 nvidia_uvm, Live 0x0000000000000000 (POE)"),
-            ("proc/uptime", "86400.00 1000.00"),
             ("proc/sys/kernel/osrelease", "6.8.0-1028-aws"),
             ("proc/sys/kernel/hostname", name),
         ] {
@@ -64,6 +67,7 @@ impl SimulatedHost {
         }
         host.add_pci_device(0x05, "0x068000");
         host.install_driver(GOOD_DRIVER);
+        host.set_uptime(86_400);
         host.reboot();
         host
     }
@@ -140,8 +144,23 @@ impl SimulatedHost {
         self.root().join(LIBRARIES).join(INIT_LOG).metadata().map_or(0, |log| log.len())
     }
 
+    /// Whether a call of NVML has begun to hang.
+    pub fn has_hung(&self) -> bool {
+        self.root().join(LIBRARIES).join(HANG_MARK).exists()
+    }
+
     pub fn boot_id(&self) -> String {
         format!("{}-boot-{}", self.name, self.boots.get())
+    }
+
+    /// In seconds. It stands still, over a reboot too, and the kernel log's records carry it.
+    pub fn set_uptime(&self, seconds: u64) {
+        self.uptime.set(seconds);
+        self.write("proc/uptime", &format!("{seconds}.00 1000.00"));
+    }
+
+    pub fn remove(&self, folder: &str) {
+        fs::remove_dir_all(self.root().join(folder)).unwrap();
     }
 
     pub fn reboot(&self) {
@@ -157,7 +176,8 @@ impl SimulatedHost {
         );
         for message in messages {
             self.logged.set(self.logged.get() + 1);
-            writeln!(log, "4,{0},{0},-;{1}", self.logged.get(), message.as_ref()).unwrap();
+            let (sequence, micros) = (self.logged.get(), self.uptime.get() * 1_000_000);
+            writeln!(log, "4,{sequence},{micros},-;{}", message.as_ref()).unwrap();
         }
     }
 

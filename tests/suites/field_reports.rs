@@ -158,16 +158,16 @@ fn only_a_failed_row_remap_takes_a_gpu_out() {
 #[test]
 fn xids_are_classed_by_the_catalogue_unless_overridden() {
     let host = SimulatedHost::new("n", 1);
-    for code in [94, 45, 185] {
+    for code in [94, 45, 109, 185] {
         host.log_xid(0, code);
     }
     assert_eq!(host.validate("")["verdict"], "compliant");
     assert_eq!(host.validate("--xid 94=drain")["verdict"], "non-compliant");
-    host.log_xid(0, 109);
+    host.log_xid(0, 120);
     let judgement = host.validate("");
     assert_eq!(judgement["verdict"], "non-compliant");
-    assert_mentions(&check(&judgement, "health.xid.109")["clearedBy"], &["reboot", "clear-faults"]);
-    assert_eq!(host.validate("--xid 109=ignore")["verdict"], "compliant");
+    assert_mentions(&check(&judgement, "health.xid.120")["clearedBy"], &["reboot", "clear-faults"]);
+    assert_eq!(host.validate("--xid 120=ignore")["verdict"], "compliant");
 }
 
 #[test]
@@ -185,9 +185,9 @@ fn a_flood_collapses_into_a_count() {
 fn a_restart_neither_clears_nor_repeats_a_fault() {
     let host = SimulatedHost::new("n", 1);
     let verdict = || text(&host.validate("--state-dir state")["verdict"]).to_owned();
-    host.log_xid(0, 109);
+    host.log_xid(0, 120);
     verdict();
-    assert_eq!(check(&host.validate("--state-dir state"), "health.xid.109")["count"], 1);
+    assert_eq!(check(&host.validate("--state-dir state"), "health.xid.120")["count"], 1);
 
     assert_mentions(
         run(&mut host.agent("clear-faults --state-dir state")).success(),
@@ -195,7 +195,7 @@ fn a_restart_neither_clears_nor_repeats_a_fault() {
     );
     assert_eq!([verdict(), verdict()], ["compliant", "compliant"]);
 
-    host.log_xid(0, 109);
+    host.log_xid(0, 120);
     assert_eq!(verdict(), "non-compliant");
     host.write("dev/kmsg", "6,900,0,-;the ring buffer has moved on");
     assert_eq!(verdict(), "non-compliant");

@@ -237,10 +237,10 @@ fn an_agent_stands_aside_for_the_gpu_operator_and_faults_clear_by_command() {
     pause("true");
     lab.await_label("gpu-1", true);
 
-    host.log_xid(1, 109);
-    lab.await_message("nodereports/gpu-1", "Xid 109");
+    host.log_xid(1, 120);
+    lab.await_message("nodereports/gpu-1", "Xid 120");
     lab.lattice("node clear-faults gpu-1").success();
-    lab.await_message("nodereports/gpu-1", "recovering from health.xid.109");
+    lab.await_message("nodereports/gpu-1", "recovering from health.xid.120");
     lab.await_label("gpu-1", true);
 }
 

@@ -43,7 +43,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<Outcome> {
     }
     output::print(&format!(
         "Cleared {}, from the next check on.",
-        counted(memory.fault_log.faults.len(), "logged fault")
+        counted(memory.fault_log.faults.len() + memory.fault_log.host_faults.len(), "logged fault")
     ))?;
     Ok(Outcome::Done)
 }

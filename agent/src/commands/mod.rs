@@ -1,9 +1,11 @@
 //! The agent's commands, and the options that they share.
 
+pub(crate) mod accept_hardware;
 pub(crate) mod cache;
 pub(crate) mod clear_faults;
 pub(crate) mod csi;
 pub(crate) mod gate;
+pub(crate) mod on_host;
 pub(crate) mod own_folder;
 pub(crate) mod snapshot;
 pub(crate) mod validate;
@@ -42,7 +44,7 @@ pub(crate) struct ProbeOptions {
     #[arg(long, value_name = "FILE")]
     nvml_lib: Option<PathBuf>,
     /// How long to wait for the driver before calling it hung
-    #[arg(long, default_value = "20s", value_name = "DURATION", value_parser = duration::parse)]
+    #[arg(long, default_value = "45s", value_name = "DURATION", value_parser = duration::parse)]
     probe_timeout: Duration,
 }
 

@@ -17,7 +17,9 @@ use lattice_common::{
 use super::{ProbeOptions, gate::GateFile, validate_loop};
 use crate::{
     cluster::{Identity, NodeInputs, Publisher, Watches},
+    health::FindingPolicy,
     kernel_log::XidPolicy,
+    probe::Sensors,
     validator::Validator,
 };
 
@@ -47,7 +49,7 @@ pub(crate) struct Options {
     /// The controller's namespace, which holds the Lease
     #[arg(long, short, default_value = names::DEFAULT_NAMESPACE, value_name = "NS")]
     namespace: String,
-    /// Where faults are remembered across restarts, and the gate's verdict is written
+    /// Where faults and the hardware are remembered, and the gate's verdict is written
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     /// The Node label that holds the verdict
@@ -61,6 +63,14 @@ pub(crate) struct Options {
     pub(super) recovery_checks: u32,
     #[command(flatten)]
     xid_policy: XidPolicy,
+    #[command(flatten)]
+    finding_policy: FindingPolicy,
+    /// A program that prints the BMC's sensors as `ipmitool sdr elist` does [default: the host's ipmitool]
+    #[arg(long, value_name = "PROGRAM")]
+    bmc_command: Option<PathBuf>,
+    /// How long a single run waits for slow sensors
+    #[arg(long, default_value = "2s", value_name = "DURATION", value_parser = duration::parse, conflicts_with = "interval")]
+    sensor_timeout: Duration,
     #[command(flatten)]
     connection: Connection,
 }
@@ -90,12 +100,11 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<Outcome> {
         .iter()
         .flat_map(|file| file.recipe.readings())
         .any(|(_, name)| name.section == section::K8S_SERVER);
-    let mut validator = Validator::new(
-        options.probe.host.host()?,
-        options.probe.prober()?,
-        options.xid_policy.clone(),
-        file,
-    );
+    let host = options.probe.host.host()?;
+    let sensors = Sensors::start(&host, options.bmc_command.clone(), options.interval);
+    let (xids, findings) = (options.xid_policy.clone(), options.finding_policy.clone());
+    let mut validator =
+        Validator::new(host, options.probe.prober()?, sensors, xids, findings, file);
     if names_server && options.node_name.is_none() && options.connection.is_meant() {
         let answer = async { kubernetes::server(&options.connection.client().await?).await };
         validator.know_server(answer.await.map_err(|error| error.to_string()));
@@ -107,14 +116,16 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<Outcome> {
     let gate = state.map(|state| GateFile { path: state.gate_file(), valid_for });
     let mut link = link(&options, interval).await?;
     if options.interval.is_some() {
-        return validate_loop::run(&options, interval, validator, link, gate).await;
+        return Box::pin(validate_loop::run(&options, interval, validator, link, gate)).await;
     }
 
     let inputs = match &mut link {
         Some(link) => Some(link.inputs(REQUEST_LIMIT).await),
         None => None,
     };
-    let assessment = validator.assess(inputs.as_ref(), true).await;
+    let probed = validator.probe(inputs.as_ref()).await;
+    validator.sensors.wait(options.sensor_timeout).await;
+    let assessment = validator.assess(probed, inputs.as_ref(), true).await;
     options.output.print(&assessment.judgement())?;
     if let Some(awaited) = inputs.as_ref().and_then(NodeInputs::awaited) {
         bail!("nothing was published; still waiting for {awaited}");

@@ -20,8 +20,11 @@ use super::{
     validate::{Link, Options},
 };
 use crate::{
-    assessment::Assessment, cluster::NodeInputs, kernel_log::KmsgWatcher, metrics::Metrics,
-    validator::Validator,
+    assessment::Assessment,
+    cluster::NodeInputs,
+    kernel_log::KmsgWatcher,
+    metrics::Metrics,
+    validator::{Probed, Validator},
 };
 
 /// How often the kernel log is read when no bell rings.
@@ -90,6 +93,19 @@ pub(super) async fn run(
     Ok(Outcome::Done)
 }
 
+async fn log_may_have_grown(watcher: Option<&KmsgWatcher>) {
+    let rings = async {
+        match watcher {
+            Some(watcher) => watcher.rings().await,
+            None => std::future::pending().await,
+        }
+    };
+    tokio::select! {
+        Ok(()) = rings => {}
+        () = sleep(LOG_PERIOD) => {}
+    }
+}
+
 impl Loop {
     async fn run(mut self) {
         let (mut tick, mut last_said) = (Instant::now(), None);
@@ -99,7 +115,9 @@ impl Loop {
                 tick = Instant::now() + self.interval;
             }
             let inputs = self.inputs.as_mut().map(|inputs| inputs.borrow_and_update().clone());
-            let assessment = Arc::new(self.validator.assess(inputs.as_ref(), scheduled).await);
+            let (probed, has_news) = self.probe(inputs.as_ref()).await;
+            let assessment =
+                Arc::new(self.validator.assess(probed, inputs.as_ref(), scheduled).await);
             let report = &assessment.report;
             if last_said.replace((report.verdict, report.message.clone())) != last_said {
                 tracing::info!(verdict = %report.verdict, reason = report.message, notes = ?assessment.notes, "judged this node");
@@ -108,8 +126,35 @@ impl Loop {
             let expiry = assessment
                 .expires
                 .map(|at| Instant::now() + between(Timestamp::now(), at).min(self.interval));
-            self.wait(expiry.map_or(tick, |expiry| expiry.min(tick))).await;
+            if !has_news {
+                self.wait(expiry.map_or(tick, |expiry| expiry.min(tick))).await;
+            }
         }
+    }
+
+    /// Also returns whether the kernel log had news meanwhile, which the probe may have missed.
+    async fn probe(&mut self, inputs: Option<&NodeInputs>) -> (Probed, bool) {
+        let mut probing = std::pin::pin!(self.validator.probe(inputs));
+        let mut has_news = false;
+        loop {
+            tokio::select! {
+                biased;
+                probed = &mut probing => return (probed, has_news),
+                () = log_may_have_grown(self.kmsg_watcher.as_ref()) => {}
+            }
+            has_news |= self.follow_log().await;
+        }
+    }
+
+    /// Returns whether there was news.
+    async fn follow_log(&mut self) -> bool {
+        let has_news = self.validator.follow_log().await == Ok(true);
+        if has_news {
+            self.raise_alarm().await;
+        } else {
+            sleep(LOG_REST).await;
+        }
+        has_news
     }
 
     fn announce(&self, assessment: &Arc<Assessment>, inputs: Option<&NodeInputs>) {
@@ -135,22 +180,14 @@ impl Loop {
                     None => std::future::pending().await,
                 }
             };
-            let kmsg_watcher = async {
-                match &self.kmsg_watcher {
-                    Some(kmsg_watcher) => kmsg_watcher.rings().await,
-                    None => std::future::pending().await,
-                }
-            };
             tokio::select! {
                 () = sleep_until(until) => return,
-                Ok(()) = kmsg_watcher => {}
                 Ok(()) = new_orders => return,
-                () = sleep(LOG_PERIOD) => {}
+                () = log_may_have_grown(self.kmsg_watcher.as_ref()) => {}
             }
-            if self.validator.follow_log().await == Ok(true) {
-                return self.raise_alarm().await;
+            if self.follow_log().await {
+                return;
             }
-            sleep(LOG_REST).await;
         }
     }
 

@@ -8,7 +8,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::host::pci::Address;
+use crate::host::pci::{Address, Bus};
 
 /// An NVML return code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +85,8 @@ pub(crate) struct Gpu {
     pub(crate) error: Option<Code>,
     pub(crate) address: Option<Address>,
     pub(crate) uuid: Option<String>,
+    /// The N of `/dev/nvidiaN`.
+    pub(crate) minor: Option<u32>,
     pub(crate) serial: Option<String>,
     pub(crate) model: Option<String>,
     pub(crate) architecture: Option<String>,
@@ -103,6 +105,14 @@ pub(crate) struct Gpu {
     pub(crate) load: Load,
 }
 
+impl Gpu {
+    /// The narrower of NVML's and the bus's: either side may be the one that notices.
+    pub(crate) fn link_width(&self, bus: Option<&Bus>) -> Option<u32> {
+        let on_bus = bus.and_then(|bus| bus.link_of(self.address)?.width);
+        self.pcie_width.into_iter().chain(on_bus).min()
+    }
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Condition {
     pub(crate) remap_pending: Option<bool>,
@@ -114,14 +124,25 @@ pub(crate) struct Condition {
     pub(crate) recovery_action: Option<u64>,
     pub(crate) fabric: Option<Fabric>,
     pub(crate) clock_events: Option<u64>,
+    /// Before Ampere, pages are retired where later rows are remapped.
+    pub(crate) retired_pages: Option<u64>,
+    pub(crate) retirement_pending: Option<bool>,
+    /// Over all its NVLinks: how often one went down and had to be trained again.
+    pub(crate) nvlink_recoveries: Option<u64>,
+    /// Over all its NVLinks: damaged and repeated packets.
+    pub(crate) nvlink_errors: Option<u64>,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Fabric {
     /// 0 unsupported, 1 not started, 2 in progress, 3 complete.
     pub(crate) state: u8,
     /// A return code, once complete.
     pub(crate) status: u32,
+    /// Fields of two bits, in which 1 is true: degraded bandwidth, route recovery, unhealthy route.
+    pub(crate) health_mask: u32,
+    /// 0 unsupported, 1 healthy, 2 unhealthy, 3 limited capacity.
+    pub(crate) health_summary: u8,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -4,7 +4,10 @@ use std::{cell::Cell, path::Path};
 
 use nvml_wrapper::{
     Device, Nvml,
-    enum_wrappers::device::{EccCounter, MemoryError, TemperatureSensor},
+    enum_wrappers::{
+        device::{EccCounter, MemoryError, TemperatureSensor},
+        nv_link::ErrorCounter,
+    },
     enums::device::SampleValue,
     error::NvmlError,
     structs::device::FieldId,
@@ -15,6 +18,11 @@ use super::{Code, Condition, Gpu, Load, StartError, System, raw};
 const REMAP_PENDING: u32 = 144;
 const REMAP_FAILED: u32 = 145;
 const RECOVERY_ACTION: u32 = 230;
+/// For single-bit and for double-bit errors.
+const RETIRED_PAGES: [u32; 2] = [29, 30];
+/// Each generation has fields of its own: up to Ampere, Hopper, and Blackwell.
+const NVLINK_RECOVERIES: [u32; 3] = [59, 162, 215];
+const NVLINK_ERRORS: [u32; 6] = [38, 45, 52, 161, 163, 219];
 const MAX_NVLINKS: u32 = 36;
 
 impl From<NvmlError> for Code {
@@ -41,6 +49,7 @@ pub(crate) fn start(library: &Path) -> Result<(Nvml, System), StartError> {
         driver: nvml.sys_driver_version().ok(),
         cuda: nvml
             .sys_cuda_driver_version()
+            .or_else(|_| raw::cuda_version(&nvml))
             .ok()
             .map(|number| format!("{}.{}", number / 1000, number % 1000 / 10)),
     };
@@ -96,6 +105,7 @@ fn read_device(device: &Device<'_>, calls: &Calls) -> Gpu {
     Gpu {
         address: calls.identity(device.pci_info()).and_then(|pci| pci.bus_id.parse().ok()),
         uuid: calls.identity(device.uuid()),
+        minor: calls.detail(device.minor_number()),
         serial: calls.detail(device.serial()),
         model: calls.detail(device.name()),
         // An architecture newer than the wrapper arrives as if it were a return code.
@@ -139,6 +149,24 @@ fn active_nvlinks(device: &Device<'_>, calls: &Calls) -> Option<u32> {
     (0..MAX_NVLINKS).map(state).sum()
 }
 
+/// A driver that has none of the `fields` is asked for each link's `counters`.
+fn nvlink_count(
+    device: &Device<'_>,
+    calls: &Calls,
+    fields: &[u32],
+    counters: &[ErrorCounter],
+) -> Option<u64> {
+    let of_link = |link| {
+        let link = device.link_wrapper_for(link);
+        counters
+            .iter()
+            .map(|counter| calls.detail(link.error_counter(*counter)))
+            .sum::<Option<u64>>()
+    };
+    let of_fields = calls.detail(raw::sum_of_fields(device, fields)).flatten();
+    of_fields.or_else(|| (0..MAX_NVLINKS).map_while(of_link).reduce(u64::saturating_add))
+}
+
 fn condition(device: &Device<'_>, calls: &Calls) -> Condition {
     let field = |id| {
         let sample = calls.health(device.field_values_for(&[FieldId(id)]))?.pop()?.ok()?;
@@ -163,5 +191,19 @@ fn condition(device: &Device<'_>, calls: &Calls) -> Condition {
         recovery_action: field(RECOVERY_ACTION),
         fabric: calls.health(raw::fabric(device)),
         clock_events: calls.health(raw::clock_events(device)),
+        retired_pages: calls.detail(raw::sum_of_fields(device, &RETIRED_PAGES)).flatten(),
+        retirement_pending: calls.detail(device.are_pages_pending_retired()),
+        nvlink_recoveries: nvlink_count(
+            device,
+            calls,
+            &NVLINK_RECOVERIES,
+            &[ErrorCounter::DlRecovery],
+        ),
+        nvlink_errors: nvlink_count(
+            device,
+            calls,
+            &NVLINK_ERRORS,
+            &[ErrorCounter::DlReplay, ErrorCounter::DlCrcFlit],
+        ),
     }
 }

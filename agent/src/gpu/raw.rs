@@ -1,11 +1,11 @@
 //! The NVML calls that nvml-wrapper does not wrap. A driver may lack any of them.
 #![allow(unsafe_code)]
 
-use nvml_wrapper::Device;
+use nvml_wrapper::{Device, Nvml};
 use nvml_wrapper_sys::bindings::{
-    nvmlDevice_t, nvmlDeviceAddressingMode_t, nvmlEccSramErrorStatus_t, nvmlGpuFabricInfo_t,
-    nvmlGpuFabricInfo_v2_t, nvmlGpuFabricInfo_v3_t, nvmlRepairStatus_t, nvmlReturn_t,
-    nvmlTemperature_t,
+    nvmlDevice_t, nvmlDeviceAddressingMode_t, nvmlEccSramErrorStatus_t, nvmlFieldValue_t,
+    nvmlGpuFabricInfo_t, nvmlGpuFabricInfo_v2_t, nvmlGpuFabricInfo_v3_t, nvmlRepairStatus_t,
+    nvmlReturn_t, nvmlTemperature_t,
 };
 
 use super::{Code, Fabric};
@@ -46,16 +46,30 @@ pub(super) fn fabric(device: &Device<'_>) -> Result<Fabric, Code> {
     unsafe {
         match get::<nvmlGpuFabricInfo_v3_t, _, _>(device, &lib.nvmlDeviceGetGpuFabricInfoV, Some(3))
         {
-            Ok(info) => return Ok(Fabric { state: info.state, status: info.status }),
+            Ok(info) => {
+                return Ok(Fabric {
+                    state: info.state,
+                    status: info.status,
+                    health_mask: info.healthMask,
+                    health_summary: info.healthSummary,
+                });
+            }
             Err(error) => older(error)?,
         }
         match get::<nvmlGpuFabricInfo_v2_t, _, _>(device, &lib.nvmlDeviceGetGpuFabricInfoV, Some(2))
         {
-            Ok(info) => return Ok(Fabric { state: info.state, status: info.status }),
+            Ok(info) => {
+                return Ok(Fabric {
+                    state: info.state,
+                    status: info.status,
+                    health_mask: info.healthMask,
+                    health_summary: 0,
+                });
+            }
             Err(error) => older(error)?,
         }
         let info: nvmlGpuFabricInfo_t = get(device, &lib.nvmlDeviceGetGpuFabricInfo, None)?;
-        Ok(Fabric { state: info.state, status: info.status })
+        Ok(Fabric { state: info.state, status: info.status, ..Fabric::default() })
     }
 }
 
@@ -117,4 +131,42 @@ pub(super) fn remapped_rows(device: &Device<'_>) -> Result<(bool, bool), Code> {
         )
     };
     outcome(code).map(|()| (pending != 0, failed != 0))
+}
+
+/// The wrapper's call needs libcuda, which is not on our path in a container.
+pub(super) fn cuda_version(nvml: &Nvml) -> Result<i32, Code> {
+    let getter =
+        nvml.lib().nvmlSystemGetCudaDriverVersion.as_ref().map_err(|_| Code::FUNCTION_NOT_FOUND)?;
+    let mut version = 0;
+    // SAFETY: it writes one integer.
+    outcome(unsafe { getter(&raw mut version) }).map(|()| version)
+}
+
+/// The sum of those counters that the GPU has, each over all its links. The wrapper asks of link 0 alone.
+pub(super) fn sum_of_fields(device: &Device<'_>, ids: &[u32]) -> Result<Option<u64>, Code> {
+    const ALL_LINKS: u32 = u32::MAX;
+    const UNSIGNED_INT: u32 = 1;
+    let getter = device
+        .nvml()
+        .lib()
+        .nvmlDeviceGetFieldValues
+        .as_ref()
+        .map_err(|_| Code::FUNCTION_NOT_FOUND)?;
+    let count = ids.len().try_into().map_err(|_| Code::UNKNOWN)?;
+    // SAFETY: zero is a valid field, NVML writes `count` of them, and every member of the union is plain data.
+    unsafe {
+        let unread =
+            |id: &u32| nvmlFieldValue_t { fieldId: *id, scopeId: ALL_LINKS, ..std::mem::zeroed() };
+        let mut fields: Vec<_> = ids.iter().map(unread).collect();
+        outcome(getter(device.handle(), count, fields.as_mut_ptr()))?;
+        let read = fields.iter().filter(|field| field.nvmlReturn == 0);
+        let value = |field: &nvmlFieldValue_t| {
+            if field.valueType == UNSIGNED_INT {
+                field.value.uiVal.into()
+            } else {
+                field.value.ullVal
+            }
+        };
+        Ok(read.map(value).reduce(u64::saturating_add))
+    }
 }

@@ -30,14 +30,6 @@ pub(crate) fn smi(system: &System, gpus: &[Gpu], bus: Option<&Bus>) -> Section {
 
 fn values(gpu: &Gpu, bus: Option<&Bus>) -> Values {
     let switch = |on: Option<bool>| on.map(|on| if on { "Enabled" } else { "Disabled" }.to_owned());
-    let on_bus =
-        bus.and_then(|bus| bus.gpus.iter().find(|found| Some(found.address) == gpu.address));
-    // The narrower of the two: either side may be the one that notices.
-    let width = gpu
-        .pcie_width
-        .into_iter()
-        .chain(on_bus.and_then(|found| found.link_width).filter(|w| *w > 0))
-        .min();
     present([
         ("gpu.model", gpu.model.clone()),
         ("gpu.product-architecture", gpu.architecture.clone()),
@@ -51,6 +43,6 @@ fn values(gpu: &Gpu, bus: Option<&Bus>) -> Values {
         ("gpu.mig-mode", switch(gpu.mig_mode)),
         ("gpu.memory-mib", gpu.memory_bytes.map(|bytes| (bytes >> 20).to_string())),
         ("gpu.nvlink-count", gpu.active_nvlinks.map(|links| links.to_string())),
-        ("gpu.pcie-width", width.map(|lanes| lanes.to_string())),
+        ("gpu.pcie-width", gpu.link_width(bus).map(|lanes| lanes.to_string())),
     ])
 }

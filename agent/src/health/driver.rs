@@ -2,7 +2,7 @@
 
 use lattice_common::{
     text::{counted, listed},
-    verdict::Check,
+    verdict::{Action, Check},
 };
 
 use super::Finding;
@@ -39,7 +39,7 @@ fn versions(observation: &Observation) -> Option<Check> {
             "the host can be read",
             "reading /proc and /sys did not finish",
         );
-        return Some(finding.remedy(
+        return Some(finding.needing(Action::Inspect).remedy(
             "Look for hung tasks in the kernel log, and reboot the node.",
             "a complete read",
         ));
@@ -56,21 +56,29 @@ fn versions(observation: &Observation) -> Option<Check> {
             format!("driver/library version mismatch: kernel module {module}, library {library}");
         let finding =
             Finding::failed("driver-mismatch", "module and library of one version", actual);
-        return Some(finding.remedy(
+        return Some(finding.needing(Action::Reboot).remedy(
             "Reboot the node, or reload the nvidia kernel modules.",
             "the two versions agreeing",
         ));
     }
     let Module::Unreadable(why) = &machine.module else { return None };
     let finding = Finding::unknown("driver-version", "a kernel module version", why.clone());
-    Some(finding.remedy("Check the driver's installation.", "a readable version"))
+    Some(
+        finding
+            .needing(Action::Inspect)
+            .remedy("Check the driver's installation.", "a readable version"),
+    )
 }
 
 fn nvml(observation: &Observation) -> Option<Check> {
     let bus = observation.machine.as_ref().and_then(|machine| machine.bus.as_ref());
     let on_bus = bus.map_or(0, |bus| bus.gpus.iter().filter(|gpu| !gpu.passed_through).count());
     let unknown = |actual: String, remedy| {
-        Some(Finding::unknown("nvml", READABLE, actual).remedy(remedy, NVML_ANSWERS))
+        Some(
+            Finding::unknown("nvml", READABLE, actual)
+                .needing(Action::Inspect)
+                .remedy(remedy, NVML_ANSWERS),
+        )
     };
     let install = "Install or load the NVIDIA driver. This is normal while a node boots or its driver is upgraded.";
     if let Some(how) = &observation.interrupted {
@@ -97,7 +105,12 @@ fn nvml(observation: &Observation) -> Option<Check> {
                 READABLE,
                 format!("libnvidia-ml.so.1 was not found, and {gpus}"),
             );
-            Some(finding.detail(format!("Tried {tried}")).remedy(remedy, "the driver appearing"))
+            Some(
+                finding
+                    .needing(Action::Inspect)
+                    .detail(format!("Tried {tried}"))
+                    .remedy(remedy, "the driver appearing"),
+            )
         }
         Nvml::Failed(StartError::Load(why)) => {
             unknown(format!("NVML cannot be loaded: {why}"), install)
@@ -112,7 +125,7 @@ fn nvml(observation: &Observation) -> Option<Check> {
             }
             _ if code.is_fault() || (*code == Code::GPU_NOT_FOUND && on_bus > 0) => {
                 let finding = Finding::failed("nvml", READABLE, code.to_string());
-                Some(finding.remedy(
+                Some(finding.needing(Action::Reboot).remedy(
                     "Reboot the node. If it happens again, have the hardware inspected.",
                     NVML_ANSWERS,
                 ))

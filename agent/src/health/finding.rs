@@ -1,8 +1,11 @@
 //! Building a health check that says what is wrong, what to do and what clears it.
 
-use lattice_common::verdict::{Check, GpuId, Severity, Status};
+use lattice_common::verdict::{Action, Check, GpuId, Severity, Status};
 
-use crate::kernel_log::Action;
+use crate::class::Class;
+
+/// The device of a finding about no part in particular.
+pub(super) const NODE: &str = "node";
 
 #[must_use]
 pub(crate) struct Finding(Check);
@@ -11,7 +14,16 @@ impl Finding {
     pub(crate) fn failed(name: &str, expected: &str, actual: impl Into<String>) -> Self {
         let (name, expected, actual) =
             (format!("health.{name}"), expected.to_owned(), actual.into());
-        Self(Check { name, expected, actual, status: Status::Fail, ..Check::default() })
+        let (action, device) = (Some(Action::None), Some(NODE.to_owned()));
+        Self(Check {
+            name,
+            expected,
+            actual,
+            status: Status::Fail,
+            action,
+            device,
+            ..Check::default()
+        })
     }
 
     pub(crate) fn unknown(name: &str, expected: &str, actual: impl Into<String>) -> Self {
@@ -30,7 +42,21 @@ impl Finding {
 
     pub(crate) fn on(mut self, gpu: &GpuId) -> Self {
         self.0.gpu = Some(gpu.clone());
+        self.about(&gpu.address)
+    }
+
+    pub(crate) fn about(mut self, device: &str) -> Self {
+        self.0.device = Some(device.to_owned());
         self
+    }
+
+    pub(crate) fn needing(mut self, action: Action) -> Self {
+        self.0.action = Some(action);
+        self
+    }
+
+    pub(crate) fn warning_if(self, is_warning: bool) -> Self {
+        if is_warning { self.warning() } else { self }
     }
 
     pub(crate) fn detail(mut self, message: impl Into<String>) -> Self {
@@ -46,18 +72,9 @@ impl Finding {
         }
     }
 
-    /// Takes its severity and remedy from what the driver or the catalogue calls for.
-    pub(crate) fn calling_for(self, action: Action, cleared_by: &str) -> Check {
-        let remediation = match action {
-            Action::Ignore | Action::Warn => {
-                "The GPU stays in service. Restart the application if it failed."
-            }
-            Action::Drain => "Let running work finish, then inspect and reset the GPU.",
-            Action::Reset => "Reset the GPU (nvidia-smi --gpu-reset), or reboot the node.",
-            Action::Reboot => "Reboot the node. If it happens again, have the hardware inspected.",
-            Action::Replace => "Replace the GPU.",
-        };
-        let finding = if action <= Action::Warn { self.warning() } else { self };
-        finding.fatal_if(action >= Action::Reset).remedy(remediation, cleared_by)
+    /// Of a GPU or a switch. Takes its severity and remedy from what the driver or the catalogue calls for.
+    pub(crate) fn calling_for(self, class: Class, cleared_by: &str) -> Check {
+        let finding = self.needing(class.action()).warning_if(class <= Class::Warn);
+        finding.fatal_if(class >= Class::Reset).remedy(class.remedy(true), cleared_by)
     }
 }

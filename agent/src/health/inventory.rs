@@ -22,6 +22,8 @@ struct KnownGpu {
     uuid: String,
     serial: Option<String>,
     seen_this_boot: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    minor: Option<u32>,
 }
 
 impl Inventory {
@@ -30,10 +32,25 @@ impl Inventory {
             if let (Some(address), Some(uuid)) = (gpu.address, gpu.uuid.clone()) {
                 self.0.insert(
                     address,
-                    KnownGpu { uuid, serial: gpu.serial.clone(), seen_this_boot: true },
+                    KnownGpu {
+                        uuid,
+                        serial: gpu.serial.clone(),
+                        seen_this_boot: true,
+                        minor: gpu.minor,
+                    },
                 );
             }
         }
+    }
+
+    pub(crate) fn minor(&self, uuid: &str) -> Option<u32> {
+        self.0.values().find(|known| known.uuid == uuid && known.seen_this_boot)?.minor
+    }
+
+    /// The address, UUID and serial of each GPU of this boot.
+    pub(super) fn seen(&self) -> impl Iterator<Item = (Address, &str, Option<&str>)> {
+        let seen = self.0.iter().filter(|(_, known)| known.seen_this_boot);
+        seen.map(|(address, known)| (*address, known.uuid.as_str(), known.serial.as_deref()))
     }
 
     /// A GPU may be taken out while the machine is off, so only the names are kept.
@@ -58,11 +75,31 @@ pub(super) enum Presence<'a> {
     Missing {
         lost: bool,
     },
+    /// The machine had it in an earlier boot, and it is no longer on the bus.
+    Gone,
     /// NVML as a whole was not read.
     Unasked,
 }
 
 pub(super) fn match_gpus<'a>(evidence: &Evidence<'a>) -> Vec<ExpectedGpu<'a>> {
+    let mut members = of_this_boot(evidence);
+    for gone in evidence.baseline.gpus.iter().filter(|gpu| gpu.is_gone) {
+        let is_it = |member: &ExpectedGpu<'_>| {
+            member.address == Some(gone.address) && !matches!(member.presence, Presence::Read(_))
+        };
+        if !members.iter().any(is_it) {
+            let id = GpuId {
+                address: gone.address.into(),
+                uuid: gone.uuid.clone(),
+                serial: gone.serial.clone(),
+            };
+            members.push(ExpectedGpu { address: None, id, presence: Presence::Gone });
+        }
+    }
+    members
+}
+
+fn of_this_boot<'a>(evidence: &Evidence<'a>) -> Vec<ExpectedGpu<'a>> {
     let Evidence { observation, inventory, fault_log, .. } = *evidence;
     let member = |address: Option<Address>, gpu: Option<&Gpu>, presence| {
         let known = address.and_then(|address| inventory.0.get(&address));
@@ -108,8 +145,7 @@ pub(super) fn match_gpus<'a>(evidence: &Evidence<'a>) -> Vec<ExpectedGpu<'a>> {
 }
 
 fn expected_addresses(observation: &Observation, inventory: &Inventory) -> BTreeSet<Address> {
-    let seen = inventory.0.iter().filter(|(_, known)| known.seen_this_boot);
-    let mut expected: BTreeSet<_> = seen.map(|(address, _)| *address).collect();
+    let mut expected: BTreeSet<_> = inventory.seen().map(|(address, ..)| address).collect();
     for gpu in observation.machine.iter().flat_map(|machine| &machine.bus).flat_map(|bus| &bus.gpus)
     {
         if gpu.passed_through {
@@ -122,6 +158,11 @@ fn expected_addresses(observation: &Observation, inventory: &Inventory) -> BTree
 }
 
 impl ExpectedGpu<'_> {
+    /// Whether it answers, and the driver asks for nothing to be done to it.
+    pub(super) fn needs_no_recovery(&self) -> bool {
+        matches!(self.presence, Presence::Read(gpu) if gpu.condition.recovery_action == Some(0))
+    }
+
     pub(super) fn state(&self) -> GpuState {
         let read = if let Presence::Read(gpu) = self.presence { Some(gpu) } else { None };
         GpuState {

@@ -1,11 +1,17 @@
 //! Reading the host, whose root may be mounted at any folder.
 
+pub(crate) mod bmc;
 mod dbus;
 pub(crate) mod device_plugin;
 pub(crate) mod driver;
+pub(crate) mod fabric_manager;
+pub(crate) mod hwmon;
 pub(crate) mod infiniband;
+pub(crate) mod memory;
 pub(crate) mod os;
 pub(crate) mod pci;
+pub(crate) mod sensor;
+pub(crate) mod storage;
 pub(crate) mod systemd;
 mod wanted;
 
@@ -36,7 +42,7 @@ impl Host {
         self.root == Path::new("/")
     }
 
-    /// A folder of the host that is itself the root of a file system, as a driver container's is.
+    /// A folder of the host that no link in it leads out of, as a driver container's root.
     pub(crate) fn nested(&self, path: &str) -> Self {
         Self::new(self.path(path))
     }
@@ -77,6 +83,10 @@ impl Host {
     /// A one-line file, as in sysfs.
     pub(crate) fn value(&self, path: impl AsRef<Path>) -> Option<String> {
         self.read(path).ok().map(|text| text.trim().to_owned())
+    }
+
+    pub(crate) fn number<N: std::str::FromStr>(&self, path: impl AsRef<Path>) -> Option<N> {
+        self.value(path)?.parse().ok()
     }
 
     /// The names in a folder, sorted.

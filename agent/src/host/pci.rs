@@ -64,9 +64,29 @@ pub(crate) struct Bus {
 pub(crate) struct BusGpu {
     pub(crate) address: Address,
     pub(crate) device_id: String,
-    pub(crate) link_width: Option<u32>,
+    pub(crate) link: Link,
     /// Handed to a virtual machine, so the host's NVML is right not to list it.
     pub(crate) passed_through: bool,
+}
+
+/// A device's PCIe link. Its speed is left out, since that falls while the device is idle.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Link {
+    pub(crate) width: Option<u32>,
+    pub(crate) fatal_errors: Option<u64>,
+}
+
+impl Link {
+    pub(super) fn read(device: &Host) -> Self {
+        let errors = device.value("aer_dev_fatal").unwrap_or_default();
+        Self {
+            // A virtual or sleeping device says 0 or 63.
+            width: device.number("current_link_width").filter(|lanes| (1..=32).contains(lanes)),
+            fatal_errors: errors
+                .lines()
+                .find_map(|line| line.strip_prefix("TOTAL_ERR_FATAL ")?.parse().ok()),
+        }
+    }
 }
 
 /// `None` when sysfs has no PCI folder at all.
@@ -85,7 +105,7 @@ pub(crate) fn scan(host: &Host) -> Option<Bus> {
             Some("0x0300" | "0x0302") => bus.gpus.push(BusGpu {
                 address,
                 device_id: value("device"),
-                link_width: value("current_link_width").parse().ok(),
+                link: Link::read(&host.nested(&format!("{DEVICES}/{name}"))),
                 passed_through: fs::read_link(folder.join("driver"))
                     .is_ok_and(|d| d.to_string_lossy().contains("vfio")),
             }),
@@ -97,6 +117,18 @@ pub(crate) fn scan(host: &Host) -> Option<Bus> {
 }
 
 impl Bus {
+    pub(crate) fn link_of(&self, address: Option<Address>) -> Option<Link> {
+        Some(self.gpus.iter().find(|gpu| Some(gpu.address) == address)?.link)
+    }
+
+    /// Its GPUs have switches, and are too old to say whether those are set up.
+    pub(crate) fn has_silent_fabric(&self) -> bool {
+        let is_old = |gpu: &BusGpu| {
+            !gpu.passed_through && matches!(model(&gpu.device_id), Some("v100" | "a100" | "a800"))
+        };
+        self.nvswitches > 0 && self.gpus.iter().any(is_old)
+    }
+
     /// `GPU.hardware`. A node with two models has none.
     pub(crate) fn readings(&self, driver_loaded: bool) -> Values {
         let first = self.gpus.first().and_then(|gpu| model(&gpu.device_id));
@@ -117,6 +149,7 @@ fn model(device_id: &str) -> Option<&'static str> {
         "1db1" | "1db4" | "1db5" | "1db6" | "1db8" | "1df6" => "v100",
         "1eb8" => "t4",
         "20b0" | "20b2" | "20b5" | "20f1" => "a100",
+        "20f3" | "20f5" => "a800",
         "20b7" => "a30",
         "2235" => "a40",
         "2236" => "a10",

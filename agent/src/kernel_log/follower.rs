@@ -10,6 +10,7 @@ use std::{
 
 use super::{
     FaultLog, XidPolicy,
+    fault_log::Stamp,
     parse::{Parser, Record},
 };
 
@@ -17,6 +18,12 @@ use super::{
 const RECORD_BYTES: usize = 8192;
 /// A flood that never ends must not keep the agent from judging.
 const READ_LIMIT: Duration = Duration::from_secs(5);
+
+/// So long before an agent's first start, a record is old. The log's clock drifts from the uptime.
+const OLD: Duration = Duration::from_mins(10);
+/// The same for a record with no time, as some hypervisors' are at first.
+const OLD_WITH_NO_TIME: Duration = Duration::from_hours(48);
+const OVERRUN_SHOWN: Duration = Duration::from_hours(1);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum LogError {
@@ -30,6 +37,10 @@ pub(crate) struct Follower {
     path: PathBuf,
     xid_policy: XidPolicy,
     open: Option<Open>,
+    /// The uptime, until what was logged before the first start in this boot has been read.
+    first_start: Option<Duration>,
+    /// When the kernel last overwrote records that we had not read.
+    overrun: Option<Instant>,
 }
 
 struct Open {
@@ -38,11 +49,23 @@ struct Open {
     /// The start of a line whose end has not been written yet.
     line: Vec<u8>,
     parser: Parser,
+    /// The sequence number of the last record.
+    last: Option<u64>,
+    has_caught_up: bool,
 }
 
 impl Follower {
     pub(crate) fn new(path: PathBuf, xid_policy: XidPolicy) -> Self {
-        Self { path, xid_policy, open: None }
+        Self { path, xid_policy, open: None, first_start: None, overrun: None }
+    }
+
+    /// For the first agent of a boot, which starts at this `uptime`.
+    pub(crate) fn first_of_boot(self, uptime: Option<Duration>) -> Self {
+        Self { first_start: uptime, ..self }
+    }
+
+    pub(crate) fn has_lost_records(&self) -> bool {
+        self.overrun.is_some_and(|at| at.elapsed() < OVERRUN_SHOWN)
     }
 
     /// Records what has been logged since the last call. Returns whether any of it is news.
@@ -82,17 +105,41 @@ impl Follower {
                     }
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break Ok(()),
-                // The kernel overwrote records that we had not read; the next read goes on.
+                // The kernel overwrote records that we had not read. The next one shows the gap.
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => continue,
                 Err(error) => return Err(error),
             }
-            news |= open.take_line(fault_log, &self.xid_policy);
+            news |= self.take_line(&mut open, fault_log);
             if started.elapsed() > READ_LIMIT {
                 break Err(ErrorKind::TimedOut.into());
             }
         };
+        if ending.is_ok() {
+            open.has_caught_up = true;
+            self.first_start = None;
+        }
         self.open = Some(open);
         ending.map(|()| news)
+    }
+
+    fn take_line(&mut self, open: &mut Open, fault_log: &mut FaultLog) -> bool {
+        let bytes = std::mem::take(&mut open.line);
+        let text = String::from_utf8_lossy(&bytes);
+        let Some(Record { sequence, time, from_kernel, text }) = Record::parse(text.trim_end())
+        else {
+            return false;
+        };
+        let follows_a_gap =
+            open.last.replace(sequence).is_some_and(|last| sequence.saturating_sub(last) > 1);
+        if follows_a_gap && open.has_caught_up {
+            self.overrun = Some(Instant::now());
+        }
+        let least_age = if time.as_secs() == 0 { OLD_WITH_NO_TIME } else { OLD };
+        let is_old = self.first_start.is_some_and(|uptime| uptime.saturating_sub(time) > least_age);
+        let line = from_kernel.then(|| open.parser.parse(text)).flatten();
+        line.is_some_and(|line| {
+            fault_log.record(Stamp { sequence, time, is_old }, line, &self.xid_policy)
+        })
     }
 }
 
@@ -100,19 +147,14 @@ impl Open {
     fn new(path: &Path) -> io::Result<Self> {
         let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
         let reader = BufReader::with_capacity(RECORD_BYTES, file);
-        Ok(Self { reader, offset: 0, line: Vec::new(), parser: Parser::default() })
-    }
-
-    fn take_line(&mut self, fault_log: &mut FaultLog, xid_policy: &XidPolicy) -> bool {
-        let text = String::from_utf8_lossy(&self.line);
-        let record = Record::parse(text.trim_end()).filter(|record| record.from_kernel);
-        let news = record.is_some_and(|record| {
-            self.parser
-                .parse(record.text)
-                .is_some_and(|line| fault_log.record(record.sequence, line, xid_policy))
-        });
-        self.line.clear();
-        news
+        Ok(Self {
+            reader,
+            offset: 0,
+            line: Vec::new(),
+            parser: Parser::default(),
+            last: None,
+            has_caught_up: false,
+        })
     }
 }
 

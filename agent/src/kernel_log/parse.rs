@@ -1,8 +1,11 @@
 //! One kernel log record, and the GPU error in it.
 
+use std::time::Duration;
+
 use lattice_common::text::shortened;
 use serde::{Deserialize, Serialize};
 
+use super::{HostError, host_errors};
 use crate::host::pci::Address;
 
 const FALLEN_OFF_THE_BUS: u32 = 79;
@@ -11,6 +14,8 @@ const FALLEN_OFF_THE_BUS: u32 = 79;
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Record<'a> {
     pub(super) sequence: u64,
+    /// Since the boot.
+    pub(super) time: Duration,
     /// User space can write to the log too, but not as facility 0.
     pub(super) from_kernel: bool,
     pub(super) text: &'a str,
@@ -21,7 +26,10 @@ impl<'a> Record<'a> {
         let (header, text) = line.split_once(';')?;
         let mut fields = header.split(',');
         let priority: u32 = fields.next()?.parse().ok()?;
-        Some(Self { sequence: fields.next()?.parse().ok()?, from_kernel: priority < 8, text })
+        let sequence = fields.next()?.parse().ok()?;
+        let time =
+            Duration::from_micros(fields.next().and_then(|text| text.parse().ok()).unwrap_or(0));
+        Some(Self { sequence, time, from_kernel: priority < 8, text })
     }
 }
 
@@ -49,6 +57,8 @@ pub(super) enum Line {
     Error(LoggedError),
     /// `NVRM: GPU at PCI:0000:9b:00: GPU-…`
     Uuid(Address, String),
+    DriverLoaded,
+    Host(HostError),
 }
 
 /// Remembers the GPU that a message of several lines is about.
@@ -60,10 +70,19 @@ pub(super) struct Parser {
 impl Parser {
     /// Patterns are anchored at the start, since a process's name appears later and can be anything.
     pub(super) fn parse(&mut self, text: &str) -> Option<Line> {
+        // The one line that starts with such a name.
+        if text.contains("]: segfault at ") {
+            return None;
+        }
         if let Some(rest) = text.strip_prefix("nvidia-nvswitch") {
             return coded(Kind::SXid, rest.split_once(": SXid (")?.1).map(Line::Error);
         }
-        let message = text.strip_prefix("NVRM: ")?;
+        let Some(message) = text.strip_prefix("NVRM: ") else {
+            return host_errors::parse(text).map(Line::Host);
+        };
+        if message.starts_with("loading NVIDIA UNIX") {
+            return Some(Line::DriverLoaded);
+        }
         if let Some(rest) = message.strip_prefix("Xid (") {
             return coded(Kind::Xid, rest).map(Line::Error);
         }
@@ -133,7 +152,7 @@ mod tests {
         let mut parser = Parser::default();
         let found = lines.iter().filter_map(|line| match parser.parse(line)? {
             Line::Error(error) => Some((error.address.to_string(), error.code, error.marked_fatal)),
-            Line::Uuid(..) => None,
+            _ => None,
         });
         found.collect()
     }

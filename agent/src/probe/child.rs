@@ -5,7 +5,7 @@ use std::{
     thread,
 };
 
-use lattice_common::snapshot::{Readings, section};
+use lattice_common::snapshot::section;
 use nix::sys::{prctl, signal::Signal};
 
 use super::{Machine, Message, Part, Request};
@@ -13,7 +13,7 @@ use crate::{
     gpu::nvml,
     host::{
         driver::{Library, Module},
-        infiniband, os, pci, systemd,
+        fabric_manager, hwmon, infiniband, memory, os, pci, storage, systemd,
     },
 };
 
@@ -32,6 +32,7 @@ pub(crate) fn run() -> io::Result<()> {
                         send(&Message::Readings(systemd::read(&request.host, &request.wanted)));
                     }
                     Part::Nvml => read_gpus(request),
+                    Part::Hwmon => read_chips(request),
                 }
                 send(&Message::Done(part));
             });
@@ -48,8 +49,18 @@ fn send(message: &Message) {
 }
 
 fn read_files(Request { host, wanted, .. }: &Request) {
-    let machine =
-        Machine { uptime: host.uptime(), bus: pci::scan(host), module: Module::read(host) };
+    let bus = pci::scan(host);
+    let has_silent_fabric = bus.as_ref().is_some_and(pci::Bus::has_silent_fabric);
+    let machine = Machine {
+        uptime: host.uptime(),
+        bus,
+        module: Module::read(host),
+        identity: host.value("sys/class/dmi/id/product_uuid"),
+        has_fabric_manager: has_silent_fabric.then(|| fabric_manager::is_running(host)).flatten(),
+        damaged_memory: memory::with_uncorrected_errors(host),
+        dead_drives: storage::dead_drives(host),
+        mounts: storage::mounts(host),
+    };
     let mut readings = os::read_files(host, wanted);
     let driver_loaded =
         readings.get(section::OS_KMOD, "nvidia").is_some() || machine.module.version().is_some();
@@ -57,11 +68,20 @@ fn read_files(Request { host, wanted, .. }: &Request) {
         Some(bus) => readings.insert(section::GPU_HARDWARE, bus.readings(driver_loaded)),
         None => readings.insert_gap(section::GPU_HARDWARE, "the host has no /sys/bus/pci/devices"),
     }
-    send(&Message::Machine(machine));
+    send(&Message::Machine(Box::new(machine)));
     send(&Message::Readings(readings));
-    let mut ports = Readings::default();
-    ports.insert(section::INFINIBAND, infiniband::read(host));
-    send(&Message::Readings(ports));
+    send(&Message::Ports(infiniband::read(host)));
+}
+
+fn read_chips(Request { host, .. }: &Request) {
+    thread::scope(|scope| {
+        for chip in hwmon::chips(host) {
+            scope.spawn(move || {
+                let alarms = hwmon::read(host, &chip);
+                send(&Message::Alarms(chip, alarms));
+            });
+        }
+    });
 }
 
 fn read_gpus(request: &Request) {

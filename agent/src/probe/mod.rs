@@ -3,16 +3,19 @@
 //! A sick driver can block a caller for good, and a client that stays attached blocks GPU resets
 //! and driver upgrades. So the agent never loads NVML. `child` does, and prints each finding as
 //! soon as it has it; `runner` collects them until a deadline into an [`Observation`].
+//! `sensors` can be slow, and so are read at a pace of their own.
 
 pub(crate) mod child;
 mod observation;
 mod runner;
+mod sensors;
 
 use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use lattice_common::snapshot::Readings;
 pub(crate) use observation::{Nvml, Observation};
 pub(crate) use runner::Prober;
+pub(crate) use sensors::Sensors;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -20,7 +23,10 @@ use crate::{
     host::{
         Host, WantedReadings,
         driver::{Library, Module},
+        infiniband::Ports,
         pci::Bus,
+        sensor::Alarm,
+        storage::Mount,
     },
 };
 
@@ -34,6 +40,7 @@ enum Part {
     Sysctls,
     Units,
     Nvml,
+    Hwmon,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,11 +53,14 @@ struct Request {
 
 #[derive(Debug, Serialize, Deserialize)]
 enum Message {
-    Machine(Machine),
+    Machine(Box<Machine>),
     Readings(Readings),
     Library(Library),
     Started(Result<System, StartError>),
     Gpu(Box<Gpu>),
+    Ports(Ports),
+    /// With their chip.
+    Alarms(String, Vec<Alarm>),
     Done(Part),
 }
 
@@ -60,4 +70,11 @@ pub(crate) struct Machine {
     pub(crate) uptime: Option<Duration>,
     pub(crate) bus: Option<Bus>,
     pub(crate) module: Module,
+    /// The firmware's UUID for the machine.
+    pub(crate) identity: Option<String>,
+    /// Asked only where the GPUs cannot say.
+    pub(crate) has_fabric_manager: Option<bool>,
+    pub(crate) damaged_memory: Vec<String>,
+    pub(crate) dead_drives: Vec<String>,
+    pub(crate) mounts: Vec<Mount>,
 }

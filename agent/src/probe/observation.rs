@@ -1,11 +1,17 @@
 //! What one probe found, including what it did not get to.
 
+use std::time::Duration;
+
 use lattice_common::snapshot::{Readings, present, section};
 
 use super::{Machine, Message, Part};
 use crate::{
     gpu::{self, Gpu, StartError, System},
-    host::driver::Library,
+    host::{
+        driver::Library,
+        infiniband::{self, Ports},
+        pci::Bus,
+    },
 };
 
 #[derive(Debug, Clone, Default)]
@@ -23,6 +29,8 @@ pub(crate) struct Observation {
     pub(crate) readings: Readings,
     /// `None` if even the host's files could not be read in time.
     pub(crate) machine: Option<Machine>,
+    /// `None` if they could not be read in time.
+    pub(crate) ports: Option<Ports>,
     pub(crate) library: Library,
     pub(crate) nvml: Nvml,
     /// In NVML's order. One that hung is missing.
@@ -32,15 +40,27 @@ pub(crate) struct Observation {
 }
 
 impl Observation {
+    pub(crate) fn bus(&self) -> Option<&Bus> {
+        self.machine.as_ref()?.bus.as_ref()
+    }
+
+    pub(crate) fn uptime(&self) -> Option<Duration> {
+        self.machine.as_ref()?.uptime
+    }
+
     pub(super) fn absorb(&mut self, message: Message) {
         match message {
-            Message::Machine(machine) => self.machine = Some(machine),
+            Message::Machine(machine) => self.machine = Some(*machine),
             Message::Readings(readings) => self.readings.merge(readings),
             Message::Library(library) => self.library = library,
             Message::Started(Ok(system)) => self.nvml = Nvml::Started(system),
             Message::Started(Err(error)) => self.nvml = Nvml::Failed(error),
             Message::Gpu(gpu) => self.gpus.push(*gpu),
-            Message::Done(_) => {}
+            Message::Ports(ports) => {
+                self.readings.insert(section::INFINIBAND, infiniband::readings(&ports));
+                self.ports = Some(ports);
+            }
+            Message::Alarms(..) | Message::Done(_) => {}
         }
     }
 
@@ -49,6 +69,7 @@ impl Observation {
             Part::Files => &["OS", section::GPU_HARDWARE, section::INFINIBAND],
             Part::Sysctls => &[section::OS_SYSCTL],
             Part::Units => &["SystemD"],
+            Part::Hwmon => &[],
             Part::Nvml => {
                 self.interrupted = Some(why.to_owned());
                 &[]

@@ -10,7 +10,7 @@ use tokio::{
 };
 
 use super::{Message, Nvml, Observation, Part, Request, WantedReadings};
-use crate::host::Host;
+use crate::host::{Host, sensor::Alarm};
 
 pub(crate) struct Prober {
     host: Host,
@@ -37,7 +37,7 @@ impl Prober {
             parts.remove(&Part::Nvml);
             observation.nvml = Nvml::NotAsked(reason);
         }
-        self.stuck.retain_mut(|(child, _)| matches!(child.try_wait(), Ok(None)));
+        self.forget_the_ended();
         for part in self.stuck.iter().flat_map(|(_, hung)| hung) {
             if parts.remove(part) {
                 observation.lacks(*part, &self.timed_out());
@@ -52,12 +52,40 @@ impl Prober {
             wanted,
             parts: parts.clone(),
         };
-        let ending = self.run(&request, &mut parts, &mut observation).await;
+        let ending = self.run(&request, &mut parts, |message| observation.absorb(message)).await;
         let why = ending.unwrap_or_else(|error| format!("could not be run: {error}"));
         for part in parts {
             observation.lacks(part, &why);
         }
         observation.complete()
+    }
+
+    /// Hands over each hwmon chip's alarms as soon as it has answered.
+    pub(super) async fn read_chips(
+        &mut self,
+        mut take: impl FnMut(String, Vec<Alarm>),
+    ) -> io::Result<()> {
+        self.forget_the_ended();
+        if !self.stuck.is_empty() {
+            return Ok(());
+        }
+        let mut parts = BTreeSet::from([Part::Hwmon]);
+        let request = Request {
+            host: self.host.clone(),
+            library: None,
+            wanted: WantedReadings::default(),
+            parts: parts.clone(),
+        };
+        let absorb = |message| {
+            if let Message::Alarms(chip, alarms) = message {
+                take(chip, alarms);
+            }
+        };
+        self.run(&request, &mut parts, absorb).await.map(drop)
+    }
+
+    fn forget_the_ended(&mut self) {
+        self.stuck.retain_mut(|(child, _)| matches!(child.try_wait(), Ok(None)));
     }
 
     fn timed_out(&self) -> String {
@@ -69,7 +97,7 @@ impl Prober {
         &mut self,
         request: &Request,
         pending: &mut BTreeSet<Part>,
-        into: &mut Observation,
+        mut absorb: impl FnMut(Message),
     ) -> io::Result<String> {
         // The link still works when the file has been replaced on disk.
         let mut command = Command::new("/proc/self/exe");
@@ -86,7 +114,7 @@ impl Prober {
             while let Some(line) = lines.next_segment().await? {
                 match serde_json::from_slice(&line) {
                     Ok(Message::Done(part)) => drop(pending.remove(&part)),
-                    Ok(message) => into.absorb(message),
+                    Ok(message) => absorb(message),
                     Err(_) => {}
                 }
             }

@@ -9,6 +9,9 @@ pub const COMPLIANT_CONDITION: &str = "LatticeCompliant";
 /// The Node condition that holds while jobs fail there and run elsewhere. Its message has the evidence.
 pub const SUSPECT_CONDITION: &str = "LatticeSuspect";
 
+/// On a Node. Each new value makes its agent take the hardware as it finds it.
+pub const HARDWARE_ACCEPTED_ANNOTATION: &str = "lattice.dev/hardware-accepted";
+
 /// On an agent's Lease: `"true"`.
 pub const AGENT_LEASE_LABEL: &str = "lattice.dev/agent";
 /// On an agent's Lease: [`Telemetry`](super::Telemetry) as JSON.

@@ -119,7 +119,7 @@ fn general(check: Check) -> Check {
     } else {
         String::new()
     };
-    Check { gpu: None, count: None, message, ..check }
+    Check { gpu: None, device: None, count: None, message, ..check }
 }
 
 fn count(summary: &mut DriftSummary, verdict: Verdict) {

@@ -229,6 +229,18 @@ spec:
                     items:
                       description: One constraint or health finding, judged.
                       properties:
+                        action:
+                          description: Of a health finding. On a warning it is advice.
+                          enum:
+                          - none
+                          - drain
+                          - reset
+                          - reboot
+                          - replace
+                          - inspect
+                          - null
+                          nullable: true
+                          type: string
                         actual:
                           default: ""
                           description: Empty when there is no reading.
@@ -243,6 +255,10 @@ spec:
                           minimum: 0.0
                           nullable: true
                           type: integer
+                        device:
+                          description: "What a health finding is about: a PCI address, a port, a drive or a sensor; else `node`."
+                          nullable: true
+                          type: string
                         expected:
                           default: ""
                           type: string
@@ -340,6 +356,18 @@ spec:
                     items:
                       description: One constraint or health finding, judged.
                       properties:
+                        action:
+                          description: Of a health finding. On a warning it is advice.
+                          enum:
+                          - none
+                          - drain
+                          - reset
+                          - reboot
+                          - replace
+                          - inspect
+                          - null
+                          nullable: true
+                          type: string
                         actual:
                           default: ""
                           description: Empty when there is no reading.
@@ -354,6 +382,10 @@ spec:
                           minimum: 0.0
                           nullable: true
                           type: integer
+                        device:
+                          description: "What a health finding is about: a PCI address, a port, a drive or a sensor; else `node`."
+                          nullable: true
+                          type: string
                         expected:
                           default: ""
                           type: string
@@ -8206,6 +8238,18 @@ spec:
                 items:
                   description: One constraint or health finding, judged.
                   properties:
+                    action:
+                      description: Of a health finding. On a warning it is advice.
+                      enum:
+                      - none
+                      - drain
+                      - reset
+                      - reboot
+                      - replace
+                      - inspect
+                      - null
+                      nullable: true
+                      type: string
                     actual:
                       default: ""
                       description: Empty when there is no reading.
@@ -8220,6 +8264,10 @@ spec:
                       minimum: 0.0
                       nullable: true
                       type: integer
+                    device:
+                      description: "What a health finding is about: a PCI address, a port, a drive or a sensor; else `node`."
+                      nullable: true
+                      type: string
                     expected:
                       default: ""
                       type: string

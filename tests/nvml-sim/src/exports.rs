@@ -11,13 +11,14 @@ use std::{
 
 use nvml_wrapper_sys::bindings::*;
 
-use crate::{Behaviour, Gpu, INIT_LOG, MACHINE_FILE, Machine};
+use crate::{Architecture, Behaviour, Gpu, HANG_MARK, INIT_LOG, MACHINE_FILE, Machine};
 
 const UNINITIALIZED: u32 = 1;
 const INVALID_ARGUMENT: u32 = 2;
 const NOT_SUPPORTED: u32 = 3;
 const INSUFFICIENT_SIZE: u32 = 7;
 const DRIVER_NOT_LOADED: u32 = 9;
+const LIBRARY_NOT_FOUND: u32 = 12;
 const VERSION_MISMATCH: u32 = 25;
 
 type Outcome<T = ()> = Result<T, nvmlReturn_t>;
@@ -44,6 +45,7 @@ fn act(behaviour: Behaviour) -> Outcome {
         Behaviour::Fail(code) => Err(code),
         Behaviour::Crash => std::process::abort(),
         Behaviour::Hang => loop {
+            drop(own_folder().map(|folder| fs::write(folder.join(HANG_MARK), "")));
             std::thread::park();
         },
     }
@@ -62,6 +64,36 @@ fn gpu(handle: nvmlDevice_t) -> Outcome<Gpu> {
     let gpu =
         machine()?.gpus.into_iter().nth(handle.addr().wrapping_sub(1)).ok_or(INVALID_ARGUMENT)?;
     act(gpu.behaviour).map(|()| gpu)
+}
+
+/// The GPU, if it has the feature.
+fn gpu_with(handle: nvmlDevice_t, has_it: fn(&Gpu) -> bool) -> Outcome<Gpu> {
+    Some(gpu(handle)?).filter(has_it).ok_or(NOT_SUPPORTED)
+}
+
+fn driver_is_at_least(branch: &str) -> bool {
+    machine().is_ok_and(|machine| machine.driver.as_str() >= branch)
+}
+
+fn remaps_rows(gpu: &Gpu) -> bool {
+    gpu.architecture >= Architecture::Ampere
+}
+
+fn field_value(gpu: &Gpu, id: u32) -> Option<u32> {
+    let (recoveries, errors) = match gpu.architecture {
+        Architecture::Hopper => (162, 163),
+        Architecture::Blackwell => (215, 219),
+        _ => (59, 38),
+    };
+    match id {
+        30 if !remaps_rows(gpu) => Some(gpu.retired_pages),
+        144 if remaps_rows(gpu) => Some(gpu.remap_pending.into()),
+        145 if remaps_rows(gpu) => Some(gpu.remap_failed.into()),
+        230 if driver_is_at_least("570") => Some(gpu.recovery_action),
+        _ if gpu.nvlinks > 0 && id == recoveries => Some(gpu.nvlink_recoveries),
+        _ if gpu.nvlinks > 0 && id == errors => Some(gpu.nvlink_errors),
+        _ => None,
+    }
 }
 
 unsafe fn put<T>(out: *mut T, value: T) -> Outcome {
@@ -112,7 +144,9 @@ exports! {
     fn nvmlSystemGetDriverVersion(out: *mut c_char, room: c_uint) {
         put_text(out, room, &machine()?.driver)
     }
-    fn nvmlSystemGetCudaDriverVersion_v2(out: *mut c_int) { put(out, 13_000) }
+    // This form loads libcuda, which the agent's image lacks.
+    fn nvmlSystemGetCudaDriverVersion_v2(_out: *mut c_int) { machine().and(Err(LIBRARY_NOT_FOUND)) }
+    fn nvmlSystemGetCudaDriverVersion(out: *mut c_int) { put(out, 13_000) }
     fn nvmlDeviceGetCount_v2(out: *mut c_uint) {
         put(out, machine()?.gpus.len().try_into().map_err(|_| INVALID_ARGUMENT)?)
     }
@@ -142,7 +176,11 @@ exports! {
         put(out, info)
     }
     fn nvmlDeviceGetArchitecture(device: nvmlDevice_t, out: *mut nvmlDeviceArchitecture_t) {
-        gpu(device).and_then(|_| put(out, NVML_DEVICE_ARCH_HOPPER))
+        put(out, gpu(device)?.architecture as u32)
+    }
+    fn nvmlDeviceGetMinorNumber(device: nvmlDevice_t, out: *mut c_uint) { put(out, gpu(device)?.minor) }
+    fn nvmlDeviceGetRetiredPagesPendingStatus(device: nvmlDevice_t, out: *mut nvmlEnableState_t) {
+        put(out, gpu_with(device, |gpu| !remaps_rows(gpu))?.retirement_pending.into())
     }
     fn nvmlDeviceGetAddressingMode(device: nvmlDevice_t, out: *mut nvmlDeviceAddressingMode_t) {
         gpu(device).and_then(|_| versioned(out, 1)).map(|mode| mode.value = 1)
@@ -157,7 +195,8 @@ exports! {
         gpu(device).and_then(|_| put(out, 1))
     }
     fn nvmlDeviceGetMigMode(device: nvmlDevice_t, current: *mut c_uint, pending: *mut c_uint) {
-        gpu(device).and_then(|_| put(current, 0).and(put(pending, 0)))
+        let mode = gpu(device)?.is_in_mig_mode.into();
+        put(current, mode).and(put(pending, mode))
     }
     fn nvmlDeviceGetEccMode(
         device: nvmlDevice_t, current: *mut nvmlEnableState_t, pending: *mut nvmlEnableState_t
@@ -194,7 +233,7 @@ exports! {
         device: nvmlDevice_t, corrected: *mut c_uint, uncorrected: *mut c_uint,
         pending: *mut c_uint, failed: *mut c_uint
     ) {
-        let gpu = gpu(device)?;
+        let gpu = gpu_with(device, |gpu| remaps_rows(gpu) && !gpu.is_in_mig_mode)?;
         put(corrected, 0).and(put(uncorrected, gpu.remapped_rows))?;
         put(pending, gpu.remap_pending.into()).and(put(failed, gpu.remap_failed.into()))
     }
@@ -210,20 +249,24 @@ exports! {
         Ok(())
     }
     fn nvmlDeviceGetGpuFabricInfoV(device: nvmlDevice_t, out: *mut nvmlGpuFabricInfoV_t) {
-        // As a 570 driver does, it knows the struct's second version and not the third.
-        let (gpu, info) = (gpu(device)?, versioned(out.cast::<nvmlGpuFabricInfo_v2_t>(), 2)?);
-        (info.state, info.status) = (gpu.fabric_state, gpu.fabric_status);
+        let gpu = gpu_with(device, |gpu| gpu.architecture >= Architecture::Hopper)?;
+        match versioned(out.cast::<nvmlGpuFabricInfo_v3_t>(), 3) {
+            Ok(info) if driver_is_at_least("580") => {
+                (info.state, info.status) = (gpu.fabric_state, gpu.fabric_status);
+                (info.healthMask, info.healthSummary) = (gpu.fabric_mask, gpu.fabric_summary);
+            }
+            _ => {
+                let info = versioned(out.cast::<nvmlGpuFabricInfo_v2_t>(), 2)?;
+                (info.state, info.status) = (gpu.fabric_state, gpu.fabric_status);
+                info.healthMask = gpu.fabric_mask;
+            }
+        }
         Ok(())
     }
     fn nvmlDeviceGetFieldValues(device: nvmlDevice_t, count: c_int, out: *mut nvmlFieldValue_t) {
         let (gpu, count) = (gpu(device)?, count.try_into().map_err(|_| INVALID_ARGUMENT)?);
         for field in std::slice::from_raw_parts_mut(out, count) {
-            let value = match field.fieldId {
-                144 => Some(gpu.remap_pending.into()),
-                145 => Some(gpu.remap_failed.into()),
-                230 => Some(gpu.recovery_action),
-                _ => None,
-            };
+            let value = field_value(&gpu, field.fieldId);
             field.nvmlReturn = value.map_or(NOT_SUPPORTED, |_| 0);
             field.valueType = nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT;
             field.value.uiVal = value.unwrap_or(0);

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 pub const MACHINE_FILE: &str = "nvml-sim.json";
 /// Gains one byte each time that the library is initialised.
 pub const INIT_LOG: &str = "nvml-sim.inits";
+/// Made when a call begins to hang.
+pub const HANG_MARK: &str = "nvml-sim.hung";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Machine {
@@ -26,7 +28,19 @@ pub enum Behaviour {
     Crash,
 }
 
+/// As NVML numbers them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Architecture {
+    Turing = 6,
+    Ampere,
+    Ada,
+    #[default]
+    Hopper,
+    Blackwell,
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[allow(clippy::struct_excessive_bools)]
 pub struct Gpu {
     pub behaviour: Behaviour,
     pub bus: u8,
@@ -48,4 +62,14 @@ pub struct Gpu {
     pub fabric_state: u8,
     pub fabric_status: u32,
     pub clock_events: u64,
+    /// The N of `/dev/nvidiaN`.
+    pub minor: u32,
+    pub architecture: Architecture,
+    pub is_in_mig_mode: bool,
+    pub fabric_summary: u8,
+    pub fabric_mask: u32,
+    pub nvlink_errors: u32,
+    pub nvlink_recoveries: u32,
+    pub retired_pages: u32,
+    pub retirement_pending: bool,
 }
