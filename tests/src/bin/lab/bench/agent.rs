@@ -1,4 +1,4 @@
-//! The resident agent on eight GPUs: what it uses, and how soon a fatal Xid turns its label.
+//! The resident agent on eight GPUs and eight ports: what it uses, and how soon a fatal Xid turns its label.
 
 use std::{
     thread::sleep,
@@ -81,7 +81,12 @@ fn over_time(lab: &Lab, host: &SimulatedHost) {
 
 pub(super) fn run() {
     let lab = Lab::start();
-    at_rest(&lab, &lab.add_node("gpu-1"));
-    xid_to_label(&lab, &lab.add_node("gpu-2"));
-    over_time(&lab, &lab.add_node("gpu-3"));
+    let node = |name| {
+        let host = lab.add_node(name);
+        host.equip();
+        host
+    };
+    at_rest(&lab, &node("gpu-1"));
+    xid_to_label(&lab, &node("gpu-2"));
+    over_time(&lab, &node("gpu-3"));
 }
