@@ -14,6 +14,7 @@ mod faults;
 mod field_reports;
 mod fleet;
 mod fuzz;
+mod health;
 mod install;
 mod isolation;
 mod jobs;
