@@ -3,6 +3,7 @@
 mod add_ons;
 mod aicr;
 mod charts;
+mod node_faults;
 
 use std::{fs, path::PathBuf};
 
