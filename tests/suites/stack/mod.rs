@@ -3,6 +3,7 @@
 
 mod add_ons;
 mod kueue;
+mod mock_nvml;
 mod network;
 mod other_kinds;
 mod training;
@@ -17,14 +18,21 @@ use lattice_lab::{
 };
 use serde_json::Value;
 
-fn on_the_stack(test: impl FnOnce(&RealCluster)) {
-    // Two such clusters would starve each other.
-    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+/// Says so if they are not.
+fn has_peers() -> bool {
     if !is_at_hand() {
         let name = std::thread::current().name().unwrap().to_owned();
         // Not through `eprintln!`, whose output a passing test hides.
         let notice = format!("DID NOT RUN: {name}, since {FOLDER} is not set\n");
         std::io::stderr().write_all(notice.as_bytes()).unwrap();
+    }
+    is_at_hand()
+}
+
+fn on_the_stack(test: impl FnOnce(&RealCluster)) {
+    // Two such clusters would starve each other.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    if !has_peers() {
         return;
     }
     let _turn = ONE_AT_A_TIME.lock();
