@@ -1,7 +1,8 @@
 //! `lattice-agent` proves what a GPU node is.
 //!
 //! The `validator` makes one pass: it gathers the `rules`, has the `probe` read the `host` and each
-//! `gpu`, follows the `kernel_log`, and judges recipes and `health`. `cluster` publishes the result.
+//! `gpu`, follows the `kernel_log`, and judges recipes and `health`. `cluster` publishes the result,
+//! and `repair` takes the steps that the controller orders.
 
 mod assessment;
 mod cache;
@@ -17,6 +18,7 @@ mod kernel_log;
 mod metrics;
 mod operator_pause;
 mod probe;
+mod repair;
 mod rules;
 mod state;
 mod validator;

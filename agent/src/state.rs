@@ -101,7 +101,7 @@ pub(crate) fn read_file<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, S
     }
 }
 
-fn read_or_set_aside<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StateError> {
+pub(crate) fn read_or_set_aside<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StateError> {
     match read_file(path) {
         Err(error @ StateError::Damaged { .. }) => {
             tracing::warn!(%error, "keeping it with the ending .damaged, and starting over");

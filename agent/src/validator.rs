@@ -9,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 use kube::ResourceExt;
 use lattice_common::{
-    api::{Clearance, NodeReportStatus, names},
+    api::{Clearance, NodeReportStatus, RepairReport, names},
     recipe::RecipeFile,
     snapshot::{Readings, Values, kubernetes, section},
     text::with_causes,
@@ -46,6 +46,9 @@ pub(crate) struct Validator {
     server: Option<Result<Values, String>>,
     /// `None` for a single run, which has no history to go by.
     good_checks_needed: Option<u32>,
+    pub(crate) repair: Option<RepairReport>,
+    /// A probe would count as a client of the GPUs, and make their reset fail.
+    pub(crate) is_resetting: bool,
 }
 
 /// A probe that has ended, and what the node is to be judged by.
@@ -78,6 +81,8 @@ impl Validator {
             observed: None,
             server: None,
             good_checks_needed: None,
+            repair: None,
+            is_resetting: false,
         }
     }
 
@@ -114,6 +119,26 @@ impl Validator {
         news.map(|news| news || rebooted)
     }
 
+    /// The last record of the kernel log, as it now is, that a fault rests on.
+    pub(crate) async fn logged_through(&mut self) -> Option<u64> {
+        drop(self.follow_log().await);
+        self.memory.fault_log.last_sequence()
+    }
+
+    pub(crate) fn forget_what_a_reset_mends(&mut self, gpus: &[String], through: Option<u64>) {
+        self.memory.fault_log.clear_for_reset(gpus, through, &self.xid_policy);
+        for gpu in gpus {
+            self.memory.baseline.forget_link_errors(gpu);
+        }
+        self.save();
+    }
+
+    fn save(&mut self) {
+        if let Some(Err(error)) = self.state.as_mut().map(|state| state.save(&self.memory)) {
+            tracing::warn!(error = with_causes(&error), "faults may not survive a restart");
+        }
+    }
+
     pub(crate) fn kmsg_watcher(&self) -> Option<KmsgWatcher> {
         KmsgWatcher::on(&self.host.path("dev/kmsg")).ok()
     }
@@ -142,6 +167,7 @@ impl Validator {
         let pause = node.and_then(|node| {
             operator_pause::reason(node.labels(), &mut self.memory.paused_since, taken)
         });
+        let pause = self.is_resetting.then(|| "a GPU reset".to_owned()).or(pause);
         let prober = self.prober.clone();
         async move {
             let observation = prober.lock().await.observe(wanted, pause).await;
@@ -162,9 +188,7 @@ impl Validator {
         self.memory.baseline.learn(&observation, &self.memory.boot_id, Timestamp::now());
         self.observed = Some((observation.clone(), taken));
         let assessment = self.judge(inputs, &rules, observation, log_error.as_ref(), scheduled);
-        if let Some(Err(error)) = self.state.as_mut().map(|state| state.save(&self.memory)) {
-            tracing::warn!(error = with_causes(&error), "faults may not survive a restart");
-        }
+        self.save();
         Assessment { taken, took: started.elapsed(), ..assessment }
     }
 
@@ -251,6 +275,7 @@ impl Validator {
             last_fault_sequence: self.memory.fault_log.last_sequence(),
             recipes: rules.revisions.clone(),
             readings: observation.readings,
+            repair: self.repair.clone(),
             checks,
             ..NodeReportStatus::default()
         };

@@ -44,7 +44,7 @@ enum Command {
     Train(Box<submit::Train>),
     /// Creates or updates a LatticeService
     Serve(Box<submit::Serve>),
-    /// Lists jobs, services, GPUs, nodes, models, queues or storage
+    /// Lists jobs, services, GPUs, nodes, repairs, models, queues or storage
     Get(get::Options),
     /// Says why a job or a service is not running
     Why(target::Named),
@@ -65,7 +65,7 @@ enum Command {
     Diff(Box<diff::Options>),
     /// Prints the objects that jobs and services compile to, with no cluster
     Render(render::Options),
-    /// Overrides a node's checks for a while, or clears its logged faults
+    /// Repairs a node, overrides its checks for a while, or clears its logged faults
     #[command(subcommand)]
     Node(node::Command),
     /// Serves the console on 127.0.0.1, with your own credentials, and prints its link

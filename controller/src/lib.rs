@@ -3,7 +3,8 @@
 //! 1. Pure decisions, with time passed in, which the CLI shares. `fleet` turns reports into what is
 //!    known of each node, and `drift` compares that with recipes. `compile` makes a workload's
 //!    objects, `workload` gives its pod sets, `admission` plans, and `scheduler` turns a plan into
-//!    statuses. `lifecycle` follows attempts. `kueue`, `models` and `storage` decide their subjects.
+//!    statuses. `lifecycle` follows attempts. `kueue`, `models`, `repair` and `storage` decide
+//!    their subjects.
 //! 2. `cache` watches the cluster into memory.
 //! 3. `writer` carries out intents.
 //! 4. `reconcile` reads the cache, calls the decisions, and makes intents.
@@ -22,6 +23,7 @@ mod manager;
 mod metrics;
 mod models;
 mod reconcile;
+mod repair;
 mod scheduler;
 pub mod storage;
 mod workload;

@@ -28,6 +28,63 @@ pub(crate) struct Metrics {
     pub(crate) model_pinned: GaugeVec,
     pub(crate) model_nodes: GaugeVec,
     pub(crate) model_bytes: GaugeVec,
+    pub(crate) repairs: RepairMetrics,
+}
+
+pub(crate) struct RepairMetrics {
+    pub(crate) open: GaugeVec,
+    pub(crate) of_node: GaugeVec,
+    pub(crate) steps: GaugeVec,
+    pub(crate) check: GaugeVec,
+    pub(crate) bandwidth: GaugeVec,
+    pub(crate) budget: GaugeVec,
+    pub(crate) paused: GaugeVec,
+}
+
+impl RepairMetrics {
+    fn register(registry: &Registry) -> prometheus::Result<Self> {
+        let gauge = |name, help, labels| gauge(registry, name, help, labels);
+        Ok(Self {
+            open: gauge("lattice_repairs", "NodeRepairs that have not ended", &["phase"])?,
+            of_node: gauge(
+                "lattice_node_repair",
+                "1 for each NodeRepair that has not ended",
+                &["node", "action", "phase", "reason"],
+            )?,
+            steps: gauge(
+                "lattice_node_repair_steps",
+                "Resets and reboots in the node's records",
+                &["node", "action"],
+            )?,
+            check: gauge(
+                "lattice_node_check",
+                "1 for the last outcome of a check",
+                &["node", "check", "outcome"],
+            )?,
+            bandwidth: gauge(
+                "lattice_node_check_bandwidth_bytes_per_second",
+                "The bus bandwidth that a check last measured",
+                &["node", "check"],
+            )?,
+            budget: gauge(
+                "lattice_repair_budget_nodes",
+                "What maxUnavailable comes to",
+                NO_LABELS,
+            )?,
+            paused: gauge(
+                "lattice_repairs_paused",
+                "1 while a mass failure pauses repairs",
+                NO_LABELS,
+            )?,
+        })
+    }
+
+    pub(crate) fn reset(&self) {
+        let Self { open, of_node, steps, check, bandwidth, budget, paused } = self;
+        [open, of_node, steps, check, bandwidth, budget, paused]
+            .into_iter()
+            .for_each(GaugeVec::reset);
+    }
 }
 
 impl Metrics {
@@ -144,6 +201,7 @@ impl Metrics {
                 "Bytes of a listed model that nodes have, added up",
                 &["model"],
             )?,
+            repairs: RepairMetrics::register(registry)?,
         })
     }
 
@@ -170,6 +228,7 @@ impl Metrics {
         of_fleet.into_iter().chain(of_queues).for_each(GaugeVec::reset);
         self.write_backlog.reset();
         self.forget_models();
+        self.repairs.reset();
         self.drift.show([], &[]);
         self.leader.with_label_values(NO_LABELS).set(0.0);
     }

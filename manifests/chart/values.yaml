@@ -19,6 +19,10 @@ cluster:
   name: gpu-cluster
   spec: {}
 
+repair:
+  # The rights for the LatticeCluster's repair.mode, which `lattice install` and cluster.spec pass on by themselves.
+  mode: "off" # Or fence, or auto.
+
 queues:
   # Empty: one queue that may use every GPU at first, and afterwards whatever the ConfigMap has been edited to.
   policy: {}

@@ -37,7 +37,7 @@ fn url(object: &str) -> String {
         ("apis/policy/v1", "poddisruptionbudgets"),
         (
             "apis/lattice.dev/v1alpha1",
-            "latticegangs noderecipes nodereports driftwatches latticejobs latticeservices latticeclusters projectstorages storageattachments",
+            "latticegangs noderecipes noderepairs nodereports driftwatches latticejobs latticeservices latticeclusters projectstorages storageattachments",
         ),
         ("apis/batch/v1", "jobs"),
         ("apis/batch.volcano.sh/v1alpha1", "volcano.jobs"),
@@ -314,26 +314,30 @@ impl Cluster {
         });
     }
 
-    /// The CRDs, the controller's namespace, and the chart's roles and admission policies.
-    pub fn install_lattice(&self) {
-        let namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: lattice-system}}";
-        self.install_crds(&format!("{}\n---\n{namespace}", self.lattice("crds").success()));
+    /// The chart's roles and admission policies, with these flags for Helm.
+    pub fn grant_rights(&self, flags: &str) {
         let parts = [
             "agent-rights",
             "controller-rights",
             "user-rights",
             "encryption-policy",
             "storage-policy",
-        ]
-        .map(|name| format!("-s templates/{name}.yaml"));
+        ];
+        let parts = parts.map(|name| format!("-s templates/{name}.yaml")).join(" ");
         self.apply(
             &self
                 .helm(&format!(
-                    "template lattice manifests/chart -n lattice-system {}",
-                    parts.join(" ")
+                    "template lattice manifests/chart -n lattice-system {parts} {flags}"
                 ))
                 .success(),
         );
+    }
+
+    /// The CRDs, the controller's namespace, and the chart's roles and admission policies.
+    pub fn install_lattice(&self) {
+        let namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: lattice-system}}";
+        self.install_crds(&format!("{}\n---\n{namespace}", self.lattice("crds").success()));
+        self.grant_rights("");
         self.await_field("default/serviceaccounts/default", "/metadata/name", "default");
     }
 }

@@ -74,7 +74,10 @@ fn started(pod: &Value) -> Value {
         let waiting = json!({"waiting": {"reason": "ImagePullBackOff", "message": format!("Back-off pulling image {image}")}});
         return json!({"containerStatuses": containers(pod, &waiting)});
     }
+    // From a range for documentation. Only the partner of a check asks for it.
+    let address = pod["metadata"]["labels"].get("lattice.dev/check").map(|_| "192.0.2.1");
     json!({
+        "podIP": address,
         "phase": "Running",
         "conditions": [{"type": "Ready", "status": "True"}],
         "containerStatuses": containers(pod, &json!({"running": {}})),

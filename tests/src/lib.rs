@@ -27,6 +27,7 @@ mod process;
 mod proxy;
 pub mod real;
 pub mod release;
+mod repair;
 pub mod stack;
 mod wait;
 
@@ -43,4 +44,5 @@ pub use nvml_sim::{Architecture, Behaviour};
 pub use obstacle::{Effect, Obstacle};
 pub use process::{Finished, Process, run, run_with_input};
 pub use proxy::{Dice, Mischief, Proxy};
+pub use repair::FENCE;
 pub use wait::{await_interrupt, eventually, until, unwind_on_interrupt};

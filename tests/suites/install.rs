@@ -165,13 +165,16 @@ fn uninstall_takes_off_our_marks_strands_no_pod_and_spares_other_peoples_add_ons
     let lab = Lab::without_lattice();
     let (charts, install) = installer(&lab);
     add_charts(&charts, "");
-    install(&format!("{READY} --manage default")).success();
+    install(&format!("{READY} --manage default --set repair.mode=fence")).success();
+    lab.patch("latticeclusters/c", &json!({"spec": {"repair": {"mode": "fence"}}}));
     assert_eq!(
         lab.get("/api/v1/namespaces/default")["metadata"]["labels"]["lattice.dev/managed"],
         "true"
     );
     let running = (lab.start_controller(""), lab.add_fleet(1));
     lab.await_event("gpu-1", "Compliant");
+    running.1.0[0].log_xid(0, 79);
+    lab.await_fence("gpu-1", true);
     lab.apply(&resource("ProjectStorage", "data", "claimName: mine"));
     lab.await_field(
         "default/projectstorages/data",
@@ -182,6 +185,7 @@ fn uninstall_takes_off_our_marks_strands_no_pod_and_spares_other_peoples_add_ons
     lab.apply("{apiVersion: v1, kind: Pod, metadata: {name: waiting}, spec: {schedulingGates: [{name: lattice.dev/admission}], containers: [{name: c, image: i}]}}");
     lab.lattice("uninstall --add-ons").success();
     assert_eq!(lab.get("default/pods/waiting")["spec"]["schedulingGates"], Value::Null);
+    assert!(!lab.is_fenced("gpu-1"));
     let node = lab.get("nodes/gpu-1");
     assert!(
         !node.to_string().contains("ompliant") && node["metadata"]["labels"]["pool"] == "h100",

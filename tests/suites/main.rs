@@ -32,6 +32,7 @@ mod pod_spec;
 mod real;
 mod reference;
 mod released;
+mod repair;
 mod restarts;
 mod rights;
 mod root;

@@ -7,7 +7,7 @@ use crate::support::submit;
 
 /// Policies and aggregated roles take a moment to come into force.
 #[track_caller]
-fn assert_outcomes(user: &Cluster, requests: &[(&str, &str, Value, &str)]) {
+pub(crate) fn assert_outcomes(user: &Cluster, requests: &[(&str, &str, Value, &str)]) {
     for (method, object, body, expected) in requests {
         let path = format!("{object}{}", if *method == "GET" { "" } else { "?dryRun=All" });
         let ask = || match user.request(method, &path, Some(body).filter(|body| !body.is_null())) {

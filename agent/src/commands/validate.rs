@@ -20,6 +20,7 @@ use crate::{
     health::FindingPolicy,
     kernel_log::XidPolicy,
     probe::Sensors,
+    repair::{self, Repairer},
     validator::Validator,
 };
 
@@ -72,6 +73,8 @@ pub(crate) struct Options {
     #[arg(long, default_value = "2s", value_name = "DURATION", value_parser = duration::parse, conflicts_with = "interval")]
     sensor_timeout: Duration,
     #[command(flatten)]
+    repair: repair::Options,
+    #[command(flatten)]
     connection: Connection,
 }
 
@@ -80,6 +83,7 @@ pub(super) struct Link {
     pub(super) node: String,
     pub(super) watches: Watches,
     pub(super) publisher: Publisher,
+    pub(super) repairer: Option<Repairer>,
 }
 
 impl Link {
@@ -148,5 +152,11 @@ async fn link(options: &Options, interval: Duration) -> anyhow::Result<Option<Li
     let label_key = (!options.observe_only).then(|| options.label_key.clone());
     let identity = Identity { node: node.clone(), namespace: options.namespace.clone(), label_key };
     let watches = Watches::start(&client, &identity);
-    Ok(Some(Link { node, watches, publisher: Publisher::new(client, identity, interval) }))
+    let host = options.probe.host.host()?;
+    let state_dir = options.state_dir.as_deref().filter(|_| options.repair.allow_repair);
+    let repairer = state_dir
+        .map(|folder| Repairer::new(&options.repair, client.clone(), &node, host, folder))
+        .transpose()?;
+    let publisher = Publisher::new(client, identity, interval);
+    Ok(Some(Link { node, watches, publisher, repairer }))
 }

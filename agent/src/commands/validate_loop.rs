@@ -4,10 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use lattice_common::{
+    api::RepairMark,
     daemon::{Readiness, stop_signal},
     duration::between,
     output::Outcome,
     text::with_causes,
+    verdict::Verdict,
 };
 use prometheus::Registry;
 use tokio::{
@@ -24,6 +26,7 @@ use crate::{
     cluster::NodeInputs,
     kernel_log::KmsgWatcher,
     metrics::Metrics,
+    repair::Repairer,
     validator::{Probed, Validator},
 };
 
@@ -35,9 +38,12 @@ const LOG_REST: Duration = Duration::from_millis(5);
 const HEAD_START: Duration = Duration::from_millis(30);
 /// How long the first pass waits for the cluster, so that a restart shows no false `unknown`.
 const FIRST_ORDERS: Duration = Duration::from_secs(2);
+/// Between the good checks of a node that has just been repaired, and that stands idle until it has them.
+const AFTER_A_REPAIR: Duration = Duration::from_secs(2);
 
 struct Loop {
     validator: Validator,
+    repairer: Option<Repairer>,
     kmsg_watcher: Option<KmsgWatcher>,
     interval: Duration,
     inputs: Option<watch::Receiver<NodeInputs>>,
@@ -63,7 +69,7 @@ pub(super) async fn run(
     options.endpoint.serve(registry, &readiness).await?;
     validator.recover_after(options.recovery_checks);
     let assessments = watch::Sender::default();
-    let mut inputs = None;
+    let (mut inputs, mut repairer) = (None, None);
     if let Some(mut link) = link {
         link.inputs(FIRST_ORDERS).await;
         let max_age = 2 * (interval + options.probe.probe_timeout) + Duration::from_secs(10);
@@ -74,10 +80,13 @@ pub(super) async fn run(
             readiness.clone(),
         ));
         inputs = Some(link.watches.inputs);
+        repairer = link.repairer;
     }
+    validator.repair = repairer.as_ref().map(Repairer::report);
     let passes = Loop {
         kmsg_watcher: validator.kmsg_watcher(),
         validator,
+        repairer,
         interval,
         inputs,
         assessments,
@@ -115,7 +124,7 @@ impl Loop {
                 tick = Instant::now() + self.interval;
             }
             let inputs = self.inputs.as_mut().map(|inputs| inputs.borrow_and_update().clone());
-            let (probed, has_news) = self.probe(inputs.as_ref()).await;
+            let (probed, mut has_news) = self.probe(inputs.as_ref()).await;
             let assessment =
                 Arc::new(self.validator.assess(probed, inputs.as_ref(), scheduled).await);
             let report = &assessment.report;
@@ -123,6 +132,14 @@ impl Loop {
                 tracing::info!(verdict = %report.verdict, reason = report.message, notes = ?assessment.notes, "judged this node");
             }
             self.announce(&assessment, inputs.as_ref());
+            let mark = inputs.as_ref().and_then(|inputs| RepairMark::on(inputs.node.as_ref()?));
+            if let Some(repairer) = &mut self.repairer {
+                has_news |= repairer.advance(mark.as_ref(), &mut self.validator).await;
+            }
+            if report.verdict != Verdict::Compliant && mark.is_some_and(|mark| mark.is_under_way())
+            {
+                tick = tick.min(Instant::now() + AFTER_A_REPAIR);
+            }
             let expiry = assessment
                 .expires
                 .map(|at| Instant::now() + between(Timestamp::now(), at).min(self.interval));
@@ -180,8 +197,15 @@ impl Loop {
                     None => std::future::pending().await,
                 }
             };
+            let step_ended = async {
+                match &self.repairer {
+                    Some(repairer) => repairer.ended().await,
+                    None => std::future::pending().await,
+                }
+            };
             tokio::select! {
                 () = sleep_until(until) => return,
+                () = step_ended => return,
                 Ok(()) = new_orders => return,
                 () = log_may_have_grown(self.kmsg_watcher.as_ref()) => {}
             }

@@ -150,6 +150,11 @@ impl Baseline {
         *self = Self { accepted: std::mem::take(&mut self.accepted), ..Self::default() };
     }
 
+    /// Of the NVLinks of the GPU at this address.
+    pub(crate) fn forget_link_errors(&mut self, gpu: &str) {
+        links::forget_errors(gpu, &mut self.this_boot.counters);
+    }
+
     pub(crate) fn is_worth_saving_over(&self, saved: &Self) -> bool {
         let mut as_then = self.clone();
         as_then.this_boot.sampled = saved.this_boot.sampled;

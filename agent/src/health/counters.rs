@@ -67,6 +67,10 @@ impl Counters {
         counter.surplus = surplus.clamp(0.0, most.into());
     }
 
+    pub(super) fn forget(&mut self, device: &str, name: &str) {
+        self.0.remove(&format!("{device} {name}"));
+    }
+
     pub(super) fn is_rising(&self, device: &str, name: &str, now: Timestamp) -> bool {
         let passed =
             self.0.get(&format!("{device} {name}")).and_then(|counter| counter.passed_its_limit);

@@ -25,8 +25,8 @@ pub(super) fn findings(observation: &Observation) -> Vec<Check> {
             format!("GPU probes are paused for maintenance: {reason}"),
         );
         return vec![finding.remedy(
-            "Wait for the GPU Operator to finish.",
-            "the GPU Operator restoring its labels, or the time limit",
+            "Wait for the GPU Operator, or the node's repair, to finish.",
+            "the end of the maintenance, or its time limit",
         )];
     }
     [versions(observation), nvml(observation)].into_iter().flatten().collect()

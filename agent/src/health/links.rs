@@ -32,6 +32,11 @@ pub(super) fn sample(observation: &Observation, counters: &mut Counters, at: Sam
     }
 }
 
+pub(super) fn forget_errors(gpu: &str, counters: &mut Counters) {
+    counters.forget(gpu, RECOVERIES);
+    counters.forget(gpu, ERRORS);
+}
+
 pub(super) fn sample_pcie(device: &str, link: Link, counters: &mut Counters, at: Sampling) {
     if let Some(errors) = link.fatal_errors {
         counters.sample(device, FATAL_PCIE_ERRORS, errors, ANY_RISE, at);

@@ -98,6 +98,13 @@ impl Host {
         Ok(names)
     }
 
+    /// One of the host's own programs, run inside its root.
+    pub(crate) fn command(&self, program: &str) -> tokio::process::Command {
+        let mut command = tokio::process::Command::new("/proc/self/exe");
+        command.arg("on-host").arg(self.path("")).arg("--").arg(program);
+        command
+    }
+
     pub(crate) fn boot_id(&self) -> String {
         self.value("proc/sys/kernel/random/boot_id").unwrap_or_default()
     }
@@ -108,7 +115,7 @@ impl Host {
     }
 }
 
-fn read_text(path: &Path) -> io::Result<String> {
+pub(crate) fn read_text(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     HostError, XidPolicy,
-    parse::{Line, LoggedError},
+    parse::{Kind, Line, LoggedError},
 };
 use crate::{class::Class, host::pci::Address};
 
@@ -130,6 +130,21 @@ impl FaultLog {
         self.faults.iter().map(|fault| fault.last_sequence).chain(of_host).max()
     }
 
+    /// Forgets the Xids of these GPUs that a reset mends, unless they were logged again after `through`.
+    pub(crate) fn clear_for_reset(
+        &mut self,
+        gpus: &[String],
+        through: Option<u64>,
+        policy: &XidPolicy,
+    ) {
+        self.faults.retain(|Fault { error, last_sequence, .. }| {
+            let is_mended = error.kind == Kind::Xid
+                && gpus.contains(&error.address.into())
+                && !matches!(policy.class(error), Class::Inspect | Class::Reboot | Class::Replace);
+            !is_mended || Some(*last_sequence) > through
+        });
+    }
+
     pub(crate) fn clear_through(&mut self, sequence: u64) {
         self.faults.retain(|fault| fault.last_sequence > sequence);
         self.host_faults.retain(|fault| fault.last_sequence > sequence);
@@ -157,6 +172,20 @@ mod tests {
         assert_eq!(fault_log.faults[0].count, 4);
         fault_log.clear_through(3);
         assert_eq!([3, 4].map(|sequence| log(&mut fault_log, sequence, 95)), [false, true]);
+    }
+
+    #[test]
+    fn a_reset_clears_only_earlier_faults_of_its_gpus_that_it_mends() {
+        let left_after_resetting = |gpu: &str| {
+            let mut fault_log = FaultLog::default();
+            for (sequence, code) in (0..).zip([48, 79, 64, 13, 95]) {
+                log(&mut fault_log, sequence, code);
+            }
+            fault_log.clear_for_reset(&[gpu.to_owned()], Some(3), &XidPolicy::default());
+            fault_log.faults.iter().map(|fault| fault.error.code).collect::<Vec<_>>()
+        };
+        assert_eq!(left_after_resetting("0000:18:00.0"), [79, 64, 95]);
+        assert_eq!(left_after_resetting("0000:28:00.0").len(), 5);
     }
 
     #[test]

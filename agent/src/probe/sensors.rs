@@ -113,12 +113,8 @@ impl Reader {
     }
 
     fn hosts_ipmitool(&self) -> Option<Command> {
-        let mut command = Command::new("/proc/self/exe");
-        command
-            .arg("on-host")
-            .arg(self.host.path(""))
-            .arg(bmc::program(&self.host)?)
-            .args(bmc::ARGUMENTS);
+        let mut command = self.host.command(bmc::program(&self.host)?);
+        command.args(bmc::ARGUMENTS);
         Some(command)
     }
 }

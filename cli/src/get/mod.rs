@@ -3,6 +3,7 @@
 mod gpus;
 pub(crate) mod models;
 mod nodes;
+mod repairs;
 mod workloads;
 
 use lattice_common::{output::Table, quantity::decimal};
@@ -19,7 +20,7 @@ pub(crate) struct Options {
     /// Jobs, services and storage of every namespace
     #[arg(long, short = 'A', global = true)]
     all_namespaces: bool,
-    /// Only jobs, services, storage or nodes with these labels
+    /// Only jobs, services, storage, nodes or repairs with these labels
     #[arg(long, short = 'l', global = true, value_name = "SELECTOR")]
     selector: Option<String>,
 }
@@ -42,6 +43,9 @@ enum What {
     /// Each GPU node's verdict; with a name, all its checks
     #[command(alias = "node")]
     Nodes { name: Option<String> },
+    /// Repairs and checks of nodes; with a node's or a repair's name, what was found and tried
+    #[command(alias = "repair")]
+    Repairs { name: Option<String> },
     /// Cached models, and how far each node is
     #[command(alias = "model")]
     Models,
@@ -62,7 +66,7 @@ pub(crate) async fn run(
     let namespace = (!all_namespaces).then(|| target.namespace(&client));
     anyhow::ensure!(
         selector.is_none() || !matches!(what, What::Gpus { .. } | What::Models | What::Queues),
-        "a selector goes with jobs, services, storage or nodes"
+        "a selector goes with jobs, services, storage, nodes or repairs"
     );
     let labels = selector.as_deref().unwrap_or_default();
     let scope = |name| workloads::Scope { namespace, name, labels };
@@ -71,6 +75,9 @@ pub(crate) async fn run(
         What::Services { name } => workloads::services(&client, &scope(name), target.output).await,
         What::Gpus { prometheus } => gpus::run(&client, prometheus.as_ref(), target.output).await,
         What::Nodes { name } => nodes::run(&client, name.as_deref(), labels, target.output).await,
+        What::Repairs { name } => {
+            repairs::run(&client, name.as_deref(), labels, target.output).await
+        }
         What::Storage { name } => workloads::storage(&client, &scope(name), target.output).await,
         What::Models => models::run(&client, target.output).await,
         What::Queues => queues(&client, &target).await,

@@ -6,6 +6,7 @@ use anyhow::ensure;
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, api::ListParams, core::PartialObjectMeta};
 use lattice_common::{
+    api::RepairMark,
     cluster::for_each_match,
     judgement::Judgement,
     output::{Format, Table, Tabular},
@@ -19,6 +20,7 @@ use lattice_controller::{
 };
 use serde::Serialize;
 
+use super::repairs;
 use crate::fleet::Fleet;
 
 #[derive(Serialize)]
@@ -29,6 +31,9 @@ struct Row<'a> {
     message: &'a str,
     cordoned: bool,
     ready: bool,
+    /// The repair that it is fenced for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    repair: Option<RepairMark>,
     /// The evidence against it.
     #[serde(skip_serializing_if = "Option::is_none")]
     suspect: Option<&'a str>,
@@ -46,6 +51,7 @@ impl<'a> Row<'a> {
         let verdict = self.verdict.to_string();
         let marks = [
             (true, verdict.as_str()),
+            (self.repair.is_some(), "fenced"),
             (self.cordoned, "cordoned"),
             (!self.ready, "not-ready"),
             (self.suspect.is_some(), "suspect"),
@@ -58,8 +64,11 @@ impl<'a> Row<'a> {
     }
 
     fn reason(&self) -> String {
+        let repair =
+            self.repair.as_ref().map(|mark| format!("NodeRepair {} is {}", mark.name, mark.phase));
         let parts =
-            [self.message, self.suspect.unwrap_or_default()].map(|part| shortened(part, 200));
+            [repair.as_deref().unwrap_or_default(), self.message, self.suspect.unwrap_or_default()]
+                .map(|part| shortened(part, 200));
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; ")
     }
 
@@ -73,6 +82,7 @@ impl<'a> Row<'a> {
             message: &standing.reason,
             cordoned: member.node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true),
             ready: member.not_ready_since().is_none(),
+            repair: RepairMark::on(member.node),
             suspect: member.suspicion(),
             healthy_gpus: report.map(|report| report.healthy_gpus),
             expected_gpus: report.map(|report| report.expected_gpus),
@@ -131,11 +141,24 @@ pub(super) async fn run(
         }
         .table()
     });
-    let parts: Vec<_> = [Some(table.to_string()), odd_ones_table(&odd_ones), detail]
-        .into_iter()
-        .flatten()
-        .collect();
-    Ok(format.print_with(&serde_json::json!({"items": rows, "oddOnesOut": odd_ones}), || {
-        parts.join("\n\n")
-    })?)
+    let repairs = match name {
+        Some(_) => repairs::list(client, name, "").await,
+        None => Ok(Vec::new()),
+    };
+    // An installation from before NodeRepairs has no such CRD.
+    let repairs = repairs.or_else(|error| match error.code() {
+        Some(403 | 404) => Ok(Vec::new()),
+        _ => Err(error),
+    })?;
+    let history = (!repairs.is_empty()).then(|| repairs::table(&repairs));
+    let ticket = repairs.iter().find(|repair| repair.is_open()).map(repairs::details);
+    let parts: Vec<_> =
+        [Some(table.to_string()), odd_ones_table(&odd_ones), detail, history, ticket]
+            .into_iter()
+            .flatten()
+            .collect();
+    Ok(format.print_with(
+        &serde_json::json!({"items": rows, "oddOnesOut": odd_ones, "repairs": repairs}),
+        || parts.join("\n\n"),
+    )?)
 }

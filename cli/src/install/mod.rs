@@ -21,7 +21,7 @@ use kube::{
     runtime::wait::{await_condition, conditions::is_crd_established},
 };
 use lattice_common::{
-    api::{self, LatticeCluster},
+    api::{self, LatticeCluster, RepairMode},
     cluster::{REQUEST_LIMIT, call},
     duration, output,
     source::Source,
@@ -35,6 +35,7 @@ use survey::Survey;
 use crate::{files, prompt, target::Target};
 
 const PLAIN_TRAFFIC: &str = "spec.compliance.allowUnencryptedTraffic";
+const REPAIR_MODE: &str = "spec.repair.mode";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -94,6 +95,10 @@ pub(crate) async fn run(options: &Options, target: &Target) -> anyhow::Result<()
     }
     *allows = choice.unwrap_or(false);
 
+    if !document.has(REPAIR_MODE) {
+        choose_repair(&mut cluster, document.has("spec.repair"), &survey, !options.dry_run)?;
+    }
+
     options.choices.record_skips(&mut cluster, &survey);
     let mut plan = options.choices.plan(&cluster, &target.system_namespace, &survey)?;
     // A dry run with no cluster cannot know whether these are needed.
@@ -135,6 +140,33 @@ pub(crate) async fn run(options: &Options, target: &Target) -> anyhow::Result<()
     carry_out(&plan, &survey, &cluster, &client, &helm?, options).await?;
     for namespace in &managed {
         manage::label(&client, namespace).await?;
+    }
+    Ok(())
+}
+
+/// For a file that names no mode: what is in force stays, and a first installation is offered repair.
+fn choose_repair(
+    cluster: &mut LatticeCluster,
+    has_settings: bool,
+    survey: &Survey,
+    may_ask: bool,
+) -> anyhow::Result<()> {
+    let repair = &mut cluster.spec.repair;
+    match survey.cluster.as_ref().map(|stored| &stored.spec.repair) {
+        Some(stored) if has_settings => repair.mode = stored.mode,
+        Some(stored) => *repair = stored.clone(),
+        None if may_ask && survey.lattice_namespace().is_none() => {
+            match prompt::confirm(
+                "Let Lattice drain sick nodes, reset their GPUs and reboot them?",
+            )? {
+                Some(true) => repair.mode = RepairMode::Auto,
+                Some(false) => {}
+                None => output::tell(&format!(
+                    "note: sick nodes wait for a person; {REPAIR_MODE}: auto repairs them"
+                )),
+            }
+        }
+        None => {}
     }
     Ok(())
 }

@@ -88,7 +88,8 @@ impl Choices {
 
     fn lattice(&self, cluster: &LatticeCluster, namespace: &str) -> Release {
         // We apply the LatticeCluster ourselves, and values of an earlier release must not undo that.
-        let mut values = json!({"cluster": {"create": false}});
+        let mut values =
+            json!({"cluster": {"create": false}, "repair": {"mode": cluster.spec.repair.mode}});
         if let Some(image) = &self.image {
             // A colon may also come before a registry's port. With a digest, the two halves join up again.
             let (repository, tag) = image

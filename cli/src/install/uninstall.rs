@@ -201,7 +201,32 @@ fn our_labels(node: &Node) -> BTreeMap<&str, Value> {
     labels
         .flat_map(|labels| labels.keys())
         .filter_map(|field| Some((field.strip_prefix("f:")?, Value::Null)))
+        // A reset only switches these off and on.
+        .filter(|(key, _)| !key.starts_with("nvidia.com/"))
         .collect()
+}
+
+/// Also restores the GPUs' other clients. Returns whether there was a fence.
+async fn lift_fence(api: &Api<Node>, mut node: Node) -> Result<bool, ClusterError> {
+    let name = node.name_any();
+    while node.annotations().contains_key(names::REPAIR_ANNOTATION) {
+        let (key, value) = names::FENCE_TAINT;
+        let mut taints =
+            node.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default();
+        taints.retain(|taint| taint.key != key || taint.value.as_deref() != Some(value));
+        let stopped = node.annotations().get(names::STOPPED_CLIENTS_ANNOTATION);
+        let labels: BTreeMap<_, _> =
+            stopped.iter().flat_map(|keys| keys.split(',')).map(|key| (key, "true")).collect();
+        let annotations =
+            json!({names::REPAIR_ANNOTATION: null, names::STOPPED_CLIENTS_ANNOTATION: null});
+        let metadata = json!({"resourceVersion": node.resource_version(), "labels": labels, "annotations": annotations});
+        let patch = Patch::Merge(json!({"metadata": metadata, "spec": {"taints": taints}}));
+        match call(api.patch(&name, &PatchParams::default(), &patch)).await {
+            Err(error) if error.is_conflict() => node = call(api.get(&name)).await?,
+            outcome => return gone_is_fine(outcome).map(|()| true),
+        }
+    }
+    Ok(false)
 }
 
 /// Returns whether there was anything to remove.
@@ -212,6 +237,10 @@ async fn clean(client: &Client, node: &Node) -> Result<bool, ClusterError> {
         PatchParams::default(),
         our_labels(node),
     );
+    let was_fenced = lift_fence(&api, node.clone()).await?;
+    if was_fenced {
+        output::tell(&format!("note: {name} was fenced for a repair, and now takes pods"));
+    }
     if !labels.is_empty() {
         gone_is_fine(
             call(api.patch_metadata(
@@ -233,5 +262,5 @@ async fn clean(client: &Client, node: &Node) -> Result<bool, ClusterError> {
         let removal = json!({"status": {"conditions": deletions}});
         gone_is_fine(call(api.patch_status(&name, &params, &Patch::Strategic(removal))).await)?;
     }
-    Ok(has_condition || !labels.is_empty())
+    Ok(was_fenced || has_condition || !labels.is_empty())
 }

@@ -42,6 +42,7 @@ pub struct LatticeClusterSpec {
     pub monitoring: Monitoring,
     pub storage: StorageSettings,
     pub drain: DrainSettings,
+    pub repair: super::RepairSettings,
 }
 
 /// What `kubectl drain` and other evictions do to jobs.

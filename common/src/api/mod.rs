@@ -13,8 +13,10 @@ pub mod names;
 mod network;
 mod node_controls;
 mod node_recipe;
+mod node_repair;
 mod node_report;
 mod pod;
+mod repair_settings;
 mod rules;
 mod service;
 mod storage;
@@ -33,8 +35,10 @@ pub use model_cache::*;
 pub use network::*;
 pub use node_controls::*;
 pub use node_recipe::*;
+pub use node_repair::*;
 pub use node_report::*;
 pub use pod::*;
+pub use repair_settings::*;
 pub use service::*;
 pub use storage::*;
 
@@ -52,6 +56,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         LatticeJob::crd(),
         LatticeService::crd(),
         NodeRecipe::crd(),
+        NodeRepair::crd(),
         NodeReport::crd(),
         ProjectStorage::crd(),
         StorageAttachment::crd(),

@@ -12,6 +12,19 @@ pub const SUSPECT_CONDITION: &str = "LatticeSuspect";
 /// On a Node. Each new value makes its agent take the hardware as it finds it.
 pub const HARDWARE_ACCEPTED_ANNOTATION: &str = "lattice.dev/hardware-accepted";
 
+/// On a fenced Node: the key of a `NoSchedule` taint, and the value that tells ours from a person's.
+pub const FENCE_TAINT: (&str, &str) = ("lattice.dev/unhealthy", "repair");
+/// On a fenced Node: a [`RepairMark`](super::RepairMark) as JSON.
+pub const REPAIR_ANNOTATION: &str = "lattice.dev/repair";
+/// On a Node: the GPU Operator's labels that were set to `"false"` for a reset, separated by commas.
+pub const STOPPED_CLIENTS_ANNOTATION: &str = "lattice.dev/stopped-clients";
+/// On a NodeRepair that the controller made: why it did.
+pub const CAUSE_LABEL: &str = "lattice.dev/cause";
+/// On NodeRepairs that wait once one of them needs a person.
+pub const ROLLOUT_LABEL: &str = "lattice.dev/rollout";
+/// On the pod of a check: the check's name.
+pub const CHECK_LABEL: &str = "lattice.dev/check";
+
 /// On an agent's Lease: `"true"`.
 pub const AGENT_LEASE_LABEL: &str = "lattice.dev/agent";
 /// On an agent's Lease: [`Telemetry`](super::Telemetry) as JSON.

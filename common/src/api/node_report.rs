@@ -69,6 +69,9 @@ pub struct NodeReportStatus {
     /// Written by the node's CSI driver, once it has had storage to mount.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mounts: Option<super::MountsReport>,
+    /// Absent unless the agent has --allow-repair.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair: Option<super::RepairReport>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -53,6 +53,19 @@ pub(super) fn duration(schema: &mut Schema) {
     );
 }
 
+pub(super) fn count_or_percentage(schema: &mut Schema) {
+    schema.insert("maxLength".into(), 4.into());
+    add(
+        schema,
+        [json!({"rule": "type(self) == int ? self >= 0 : self.matches('^(100|[0-9]{1,2})%$')",
+                "message": "must be a count, or a percentage such as 10%"})],
+    );
+}
+
+pub(super) fn immutable(schema: &mut Schema) {
+    add(schema, [json!({"rule": "self == oldSelf", "message": "it cannot change; make another"})]);
+}
+
 /// Kubernetes' own text for every nested field would make the CRD too large for `kubectl apply`.
 pub(super) fn brief(schema: &mut Schema) {
     fn strip(value: &mut Value) {

@@ -123,7 +123,7 @@ fn survey<'a>(shape: &'a Shape, need: &Requests, ledger: &'a Ledger<'_>) -> Surv
         mended.add(ledger.known_resource(devices::WHOLE), site.missing_gpus);
         survey.fit_ever += fits(&mended);
         survey.most_on_a_node = survey.most_on_a_node.max(fits(&site.total));
-        if let Some(why) = site.unfit.as_ref().or(lacking_model.as_ref()) {
+        if let Some(why) = site.unfit_for(shape).or(lacking_model.as_ref()) {
             survey.unfit.push(format!("{} {}", site.name, shortened(why, 260)));
             continue;
         }

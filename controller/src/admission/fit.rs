@@ -63,8 +63,9 @@ impl Selection<'_> {
             self.allows.resize(ledger.sites.len(), None);
         }
         let site = &ledger.sites[index];
-        *self.allows[index]
-            .get_or_insert_with(|| site.unfit.is_none() && self.shape.mismatch(site).is_none())
+        *self.allows[index].get_or_insert_with(|| {
+            site.unfit_for(self.shape).is_none() && self.shape.mismatch(site).is_none()
+        })
     }
 
     fn amount(&self, room: &Resources) -> i64 {
@@ -252,11 +253,11 @@ impl<'a> FreeCapacity<'a> {
         within_domain.or_else(|| self.anywhere(number))
     }
 
-    /// Zero for a site that is as good as any. Then come those that it avoids, the latest failure last, and then suspects.
+    /// Zero for a site that is as good as any. Then come those that it avoids, the latest failure last, and then those used last.
     pub(super) fn reluctance(&self, number: usize, site: usize) -> usize {
         let (avoided, node) = (&self.demands[number].shape.avoided, &self.ledger.sites[site]);
         let own = avoided.iter().position(|name| name == node.name).map_or(0, |place| place + 1);
-        own + usize::from(node.is_suspect) * (avoided.len() + 1)
+        own + usize::from(node.is_used_last()) * (avoided.len() + 1)
     }
 
     /// Each site that takes a worker, with how many, fullest first: those that it `avoids`, or the others.

@@ -18,6 +18,7 @@ use crate::{
     fleet::{
         EffectiveVerdict, NodeRef,
         devices::{self, DraClaim, DraDevice},
+        fence,
         pods::PodFacts,
     },
 };
@@ -33,6 +34,10 @@ pub struct NodeInfo<'a> {
     /// Mean use of its GPUs, in percent, if that is recent.
     pub load: Option<u32>,
     pub(super) is_suspect: bool,
+    /// It is unfit only for its fence, behind which short jobs may still run.
+    takes_short_jobs: bool,
+    /// A check runs on it, which would have to give way.
+    is_checked: bool,
     pub(super) taints: &'a [Taint],
     pub(super) models: &'a [lattice_common::api::ModelReport],
     pub(super) total: Resources,
@@ -79,6 +84,14 @@ impl Default for Ledger<'_> {
 }
 
 impl NodeInfo<'_> {
+    pub(super) fn unfit_for(&self, shape: &Shape) -> Option<&String> {
+        self.unfit.as_ref().filter(|_| !(self.takes_short_jobs && shape.fills_drains))
+    }
+
+    pub(super) fn is_used_last(&self) -> bool {
+        self.is_suspect || self.takes_short_jobs || self.is_checked
+    }
+
     /// In thousandths of a card.
     pub fn total_gpus(&self) -> i64 {
         self.total.get(MILLI_GPU)
@@ -116,6 +129,11 @@ impl<'a> Ledger<'a> {
             let load = member.heartbeat.and_then(|beat| beat.recent_telemetry(now)?.utilization);
             let devices = devices_by_node.get(member.name()).map_or(&[][..], Vec::as_slice);
             ledger.add_node(member, member.unfit(standing), load, devices);
+            let is_open = fence::takes_short_jobs(member.node)
+                && member.unfit_but_for_fence(standing).is_none();
+            if let Some(site) = ledger.sites.last_mut() {
+                site.takes_short_jobs = is_open;
+            }
         }
         for pod in pods.into_iter().filter(|pod| pod.node.is_some() && !pod.has_ended()) {
             ledger.add_pod(pod, &claims_by_pod.remove(&Some(pod.uid.as_str())).unwrap_or_default());
@@ -206,6 +224,8 @@ impl<'a> Ledger<'a> {
         self.sites.push(NodeInfo {
             name: member.name(),
             is_suspect: member.suspicion().is_some(),
+            takes_short_jobs: false,
+            is_checked: false,
             taints: node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default(),
             models: member.report.and_then(|report| report.models.as_deref()).unwrap_or_default(),
             free: total.clone(),
@@ -264,6 +284,19 @@ impl<'a> Ledger<'a> {
             let site = &self.sites[index];
             let allocation = site.free.allocation(&self.need(shape), workers, &site.total);
             self.hold(index, allocation, Some(attempt), false);
+        }
+    }
+
+    pub(crate) fn withhold(&mut self, node: &str, why: &str) {
+        if let Some(&index) = self.by_name.get(node) {
+            self.sites[index].unfit.get_or_insert_with(|| why.to_owned());
+            self.sites[index].takes_short_jobs = false;
+        }
+    }
+
+    pub(crate) fn note_check(&mut self, node: &str) {
+        if let Some(&index) = self.by_name.get(node) {
+            self.sites[index].is_checked = true;
         }
     }
 

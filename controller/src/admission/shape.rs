@@ -17,7 +17,7 @@ use crate::{
     },
     fleet::{
         devices::{self, Amounts},
-        pods,
+        fence, pods,
         selection::{self, allows, holds},
     },
     workload::{Gang, PodSet, lattice_job},
@@ -34,6 +34,7 @@ pub struct VolumeAffinity {
 
 /// The needs of a gang's first pod set, with those of any `others`.
 #[derive(Debug, Clone, PartialEq)]
+#[allow(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Shape {
     pub workers: u32,
     pub gpu: GpuRequest,
@@ -42,6 +43,7 @@ pub struct Shape {
     pub(super) model: Option<String>,
     pub(super) by_load: bool,
     pub(super) one_node: bool,
+    pub(super) fills_drains: bool,
     /// Nodes to use only when no others fit.
     pub(super) avoided: Vec<String>,
     requirements: Vec<NodeSelectorRequirement>,
@@ -142,7 +144,7 @@ impl Shape {
             products: Vec::new(),
             least_memory_mib: None,
         });
-        let of_gpus = (gpu.resource(), gpu.count > 0, gpu.grant == Grant::Whole);
+        let of_gpus = (gpu.resource(), gpu.count > 0, gpu.grant == Grant::Whole, gang.fills_drains);
         let selection_key =
             digest(&(&requirements, &affinity, &tolerations, &volumes, &models, of_gpus));
         let preferences = (gang.prefers_idle_nodes, &gang.avoided_nodes, is_one_per_node);
@@ -153,6 +155,7 @@ impl Shape {
             by_load: gang.prefers_idle_nodes,
             avoided: gang.avoided_nodes.clone(),
             one_node: volumes.iter().any(|volume| volume.one_node),
+            fills_drains: gang.fills_drains,
             others: Vec::new(),
             gpu,
             requests,
@@ -197,7 +200,9 @@ impl Shape {
             return Some(Mismatch::SplitGpus);
         }
         let repels = |taint: &&Taint| {
+            // A fence makes its node unfit, whatever is tolerated.
             taint.effect != "PreferNoSchedule"
+                && !fence::is_fence(taint)
                 && !self.tolerations.iter().any(|t| tolerates(t, taint))
         };
         if let Some(taint) = site.taints.iter().find(repels) {

@@ -12,7 +12,7 @@ mod store;
 mod transform;
 mod watch;
 
-use std::rc::Rc;
+use std::{cell::RefCell, collections::HashMap, rc::Rc};
 
 pub(crate) use child::{COMPILED_ANNOTATION, Child, digest};
 pub(crate) use index::Index;
@@ -21,8 +21,8 @@ use k8s_openapi::api::core::v1::{ConfigMap, LimitRange, Node, PodResourceClaim, 
 pub(crate) use kind::Kind;
 use kind::{Requirement, Source, watch};
 use lattice_common::api::{
-    API_VERSION, DriftWatch, LatticeCluster, LatticeGang, LatticeService, NodeRecipe, NodeReport,
-    ProjectStorage, SharingMode, StorageAttachment, names,
+    API_VERSION, DriftWatch, LatticeCluster, LatticeGang, LatticeService, NodeRecipe, NodeRepair,
+    NodeReport, ProjectStorage, RepairMode, SharingMode, StorageAttachment, names,
 };
 pub(crate) use raw::Raw;
 use serde_json::Value;
@@ -36,6 +36,7 @@ use crate::{
     fleet::{
         Heartbeat, PodInfo,
         devices::{Amounts, DraClaim, DraDevice},
+        fence,
     },
     kueue::Flavor,
     storage::{Claim, PersistentVolume},
@@ -60,6 +61,8 @@ macro_rules! cache {
             $(#[allow(dead_code, reason = "most are reached through `children`")] pub(crate) $child: Rc<Store<Child>>,)*
             /// The kinds that workloads compile to.
             pub(crate) children: Vec<Rc<Store<Child>>>,
+            /// The end of the logs that were asked for, by their pods' UIDs.
+            pub(crate) logs: RefCell<HashMap<String, String>>,
             sources: Vec<(Rc<Source>, Rc<dyn Watched>)>,
         }
 
@@ -77,7 +80,7 @@ macro_rules! cache {
                     let $child = Rc::new(store.merging(Child::merge).tracking_changes());
                     sources.push((Rc::new(source), $child.clone()));
                 )*
-                Self { children: vec![$($child.clone()),*], sources, $($name,)* $($child,)* }
+                Self { children: vec![$($child.clone()),*], logs: RefCell::default(), sources, $($name,)* $($child,)* }
             }
         }
     };
@@ -135,6 +138,7 @@ cache! {
             .named("tenant's ResourceClaim").when(manages_claims), transform::claimed;
         managed_namespaces: () = watch("v1", "Namespace", "namespaces").labels("lattice.dev/managed=true").metadata_only(), nothing;
         gangs: LatticeGang = watch(API_VERSION, "LatticeGang", "latticegangs").add_on(always), whole;
+        repairs: NodeRepair = watch(API_VERSION, "NodeRepair", "noderepairs").add_on(repairs), whole;
         foreign_jobs: Owner = owner(&kinds::JOB, "jobs").named("batch Job").not_made_by_us().when(manages),
             |raw| transform::owner(raw, &kinds::JOB);
         foreign_deployments: Owner = owner(&kinds::DEPLOYMENT, "deployments").named("apps Deployment").metadata_only().when(manages),
@@ -184,6 +188,12 @@ fn always(_: &Cache, _: &Options) -> bool {
 
 fn uses_kueue(_: &Cache, options: &Options) -> bool {
     options.admission == AdmissionMode::Kueue
+}
+
+/// A node that is still fenced after repair was turned off must find its way back.
+fn repairs(cache: &Cache, _: &Options) -> bool {
+    cache.repair_mode() != RepairMode::Off
+        || cache.nodes.all().iter().any(|node| fence::is_marked(node))
 }
 
 fn uses_dra(cache: &Cache, _: &Options) -> bool {
@@ -241,6 +251,10 @@ fn has_model_cache(cache: &Cache, _: &Options) -> bool {
 impl Cache {
     pub(crate) fn cluster_in_force(&self) -> Option<Rc<LatticeCluster>> {
         LatticeCluster::in_force(self.clusters.all())
+    }
+
+    pub(crate) fn repair_mode(&self) -> RepairMode {
+        self.cluster_in_force().map(|cluster| cluster.spec.repair.mode).unwrap_or_default()
     }
 
     pub(crate) fn owners(&self, kind: &str) -> Option<&Store<Owner>> {
@@ -314,7 +328,8 @@ impl Cache {
                 (Health::NotListed(Some(why)), Requirement::Required) => {
                     Some(format!("the list of {kind}s: {why}"))
                 }
-                (Health::Stale(why), _) => {
+                // The chart takes the right to watch them away when repair is turned off.
+                (Health::Stale(why), _) if source.kind != self.repairs.kind => {
                     Some(format!("the watch of {kind}s, which is broken: {why}"))
                 }
                 _ => None,

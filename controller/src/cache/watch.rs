@@ -42,7 +42,7 @@ pub(crate) struct Watches {
     /// In the order of the cache's sources.
     running: Vec<Option<AbortHandle>>,
     /// The versions of what decides which kinds are watched.
-    as_of: Option<[u64; 4]>,
+    as_of: Option<[u64; 5]>,
 }
 
 impl Watches {
@@ -57,6 +57,7 @@ impl Watches {
             cache.clusters.version(),
             cache.managed_namespaces.version(),
             cache.gangs.is_empty().into(),
+            cache.nodes.version(),
         ];
         if self.as_of.replace(versions) == Some(versions) {
             return;

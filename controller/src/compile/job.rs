@@ -147,6 +147,14 @@ pub fn supporting(job: &LatticeJob, platform: &Platform, peers: &Peers) -> Vec<V
     objects
 }
 
+/// Whether it is short and preemptible, and so may use a fenced node while a drain waits for other work.
+pub(crate) fn fills_drains(job: &LatticeJob, platform: &Platform) -> bool {
+    let timeout = job.spec.timeout.as_deref().and_then(|text| duration::parse(text).ok());
+    platform.spec.repair.mode == lattice_common::api::RepairMode::Auto
+        && job.spec.preemptible
+        && timeout.is_some_and(|timeout| timeout <= std::time::Duration::from_hours(1))
+}
+
 /// The objects of one attempt. The last is a Job that never retries.
 pub fn attempt(
     job: &LatticeJob,
@@ -165,6 +173,10 @@ pub fn attempt(
     if let (Placement::Planned(_), Some(queue), Some(gpu)) = (placement, queue, gpu) {
         annotations.insert(names::QUEUE_ANNOTATION.to_owned(), queue);
         annotations.insert(names::MILLI_GPU_ANNOTATION.to_owned(), gpu.milli.to_string());
+    }
+    if matches!(placement, Placement::Planned(_)) && fills_drains(job, platform) {
+        let tolerations = template.spec.get_or_insert_default().tolerations.get_or_insert_default();
+        tolerations.push(crate::fleet::fence::toleration());
     }
     let completions = spec.completions.filter(|completions| *completions < spec.workers);
     let mut runner = if platform.uses_volcano() {

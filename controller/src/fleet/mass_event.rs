@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
-use lattice_common::duration::between;
+use lattice_common::{api::RepairMark, duration::between};
 
 use super::NodeRef;
 
@@ -34,6 +34,10 @@ pub fn in_mass_failure(members: &[NodeRef<'_>], now: Timestamp) -> BTreeSet<Stri
 
 /// An overdue Lease counts, or the first of a fleet's Leases to run out would look like a lone one.
 fn trouble_began(member: &NodeRef<'_>, now: Timestamp) -> Option<Timestamp> {
+    // Our own reset or reboot is no failure, though the fault that called for it may be part of one.
+    if let Some(mark) = RepairMark::on(member.node).filter(RepairMark::is_under_way) {
+        return mark.fault_since.map(|since| since.0);
+    }
     let silent = match member.heartbeat {
         Some(heartbeat) => heartbeat.is_overdue(now).then_some(heartbeat.renewed),
         None => Some(Timestamp::UNIX_EPOCH),

@@ -1,6 +1,7 @@
 //! What is known about each node: its report, weighed by its Lease, its boot and the recipes in force.
 
 pub mod devices;
+pub(crate) mod fence;
 pub(crate) mod gang_member;
 pub(crate) mod marks;
 mod mass_event;
@@ -25,7 +26,7 @@ use lattice_common::{
 };
 pub use mass_event::in_mass_failure;
 pub(crate) use pod_index::PodIndex;
-pub(crate) use pod_info::PodInfo;
+pub(crate) use pod_info::{PodInfo, Role};
 pub(crate) use pod_status::Obstacle;
 pub(crate) use snapshot::{Fleet, FleetNode, Recipes};
 
@@ -194,6 +195,13 @@ impl<'a> NodeRef<'a> {
 
     /// Why no new GPU work may start here.
     pub fn unfit(&self, standing: &EffectiveVerdict) -> Option<String> {
+        match (fence::explanation(self.node), self.unfit_but_for_fence(standing)) {
+            (Some(fence), Some(other)) => Some(format!("{fence}, and {other}")),
+            (fence, other) => fence.or(other),
+        }
+    }
+
+    pub(crate) fn unfit_but_for_fence(&self, standing: &EffectiveVerdict) -> Option<String> {
         let cordoned = self.node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true);
         match standing.verdict {
             Verdict::Compliant if self.not_ready_since().is_some() => {

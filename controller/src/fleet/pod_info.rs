@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod, PodStatus};
 use kube::ResourceExt;
 use lattice_common::{api::names, text::shortened};
 
@@ -16,6 +16,51 @@ use super::{
 
 /// Istio's CNI plugin sets it while it makes the pod's network, before any container starts.
 const REDIRECTION: &str = "ambient.istio.io/redirection";
+
+const OPERAND_LABEL_PREFIX: &str = "nvidia.com/gpu.deploy.";
+
+/// What its owner does when a pod is evicted.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// It starts it again on the same node.
+    Daemon,
+    /// It starts another, wherever there is room.
+    Replica,
+    #[default]
+    Other,
+}
+
+/// What is kept of a pod that has the label of a check.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct CheckInfo {
+    pub(crate) address: Option<String>,
+    pub(crate) started: Option<Timestamp>,
+    /// Absent unless it ended by itself.
+    pub(crate) exit: Option<ContainerStateTerminated>,
+}
+
+impl CheckInfo {
+    fn of(status: &PodStatus) -> Self {
+        let state =
+            status.container_statuses.iter().flatten().find_map(|found| found.state.as_ref());
+        let was_stopped = status.reason.is_some() || pod_status::disruption(status).is_some();
+        Self {
+            address: status.pod_ip.clone(),
+            started: state.and_then(|state| Some(state.running.as_ref()?.started_at.as_ref()?.0)),
+            exit: state.and_then(|state| state.terminated.clone()).filter(|_| !was_stopped),
+        }
+    }
+}
+
+impl Role {
+    fn of(pod: &Pod) -> Self {
+        match pod.owner_references().first().map(|owner| owner.kind.as_str()) {
+            Some("DaemonSet" | "Node") => Self::Daemon,
+            Some("ReplicaSet" | "StatefulSet") => Self::Replica,
+            _ => Self::Other,
+        }
+    }
+}
 
 #[derive(Debug, Clone, Default, PartialEq)]
 #[allow(clippy::struct_excessive_bools, reason = "they are independent facts")]
@@ -44,6 +89,10 @@ pub(crate) struct PodInfo {
     pub(crate) is_forced: bool,
     /// It exited 0 before it was deleted, though we may have learnt of the two in the other order.
     pub(crate) succeeded_first: bool,
+    pub(crate) role: Role,
+    /// The GPU Operator's label that it selects its node by.
+    pub(crate) operand: Option<Box<str>>,
+    pub(crate) check: Option<Box<CheckInfo>>,
 }
 
 impl Deref for PodInfo {
@@ -68,6 +117,10 @@ impl From<&Pod> for PodInfo {
         let member = GangMember::of(pod);
         if let Some((admission, _)) = member.as_ref().and_then(|member| member.admission.as_ref()) {
             facts.attempt = Some(admission.clone());
+            facts.trouble = pod.status.as_ref().and_then(pod_status::trouble);
+        }
+        let is_check = pod.labels().contains_key(names::CHECK_LABEL);
+        if is_check {
             facts.trouble = pod.status.as_ref().and_then(pod_status::trouble);
         }
         let asks_for_mesh =
@@ -107,6 +160,9 @@ impl From<&Pod> for PodInfo {
                 .as_ref()
                 .map(|_| status.and_then(pod_status::bound_at).unwrap_or(created)),
             is_forced: grace == Some(0),
+            role: Role::of(pod),
+            operand: operand(pod),
+            check: is_check.then(|| Box::new(status.map(CheckInfo::of).unwrap_or_default())),
             created,
             ended,
             succeeded_first,
@@ -117,6 +173,11 @@ impl From<&Pod> for PodInfo {
             facts,
         }
     }
+}
+
+fn operand(pod: &Pod) -> Option<Box<str>> {
+    let mut keys = pod.spec.as_ref()?.node_selector.as_ref()?.keys();
+    keys.find(|key| key.starts_with(OPERAND_LABEL_PREFIX)).map(|key| key.as_str().into())
 }
 
 /// Its annotation is its tenant's to edit, so it counts for no more than the pod can hold.

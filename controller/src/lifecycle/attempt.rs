@@ -256,6 +256,9 @@ impl<'a> Attempt<'a> {
         if has_failed {
             return None;
         }
+        if let Some(why) = self.details.drained {
+            return Some((super::DRAINED, why.to_owned()));
+        }
         if self.child.is_some_and(ChildJob::is_stopped) {
             let cause = self.seen.warning.unwrap_or("someone suspended or terminated it");
             return Some((CHILD_STOPPED, format!("Volcano stopped its Job ({cause})")));

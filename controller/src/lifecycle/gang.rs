@@ -1,7 +1,7 @@
 //! Following an admitted gang of another kind. Its own controller handles its failures. We end its
 //! admission when its pods are gone, and stop it when it cannot start or its node has a fault.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
 use lattice_common::{
@@ -30,6 +30,8 @@ pub(crate) struct Observed<'a> {
     pub(crate) gang: &'a ForeignGang<'a>,
     pub(crate) node: &'a dyn Fn(&str, Option<&PodFacts>) -> NodeState,
     pub(crate) policy: &'a Policy,
+    /// By a pod's UID: why a repair no longer waits for it.
+    pub(crate) drained: &'a HashMap<String, String>,
     /// Since when it has had no pod.
     pub(crate) empty_since: Option<Timestamp>,
     pub(crate) now: Timestamp,
@@ -123,7 +125,9 @@ fn end_if_need_be(
         .filter(|limit| ran.is_some_and(|ran| ran > *limit + Duration::from_secs(1)));
     let timeout =
         timeout.map(|limit| (TIMED_OUT, format!("it ran past its timeout of {}", brief(limit))));
-    if let Some((reason, message)) = timeout.or(fault).or(unfit) {
+    let drained =
+        live().find_map(|pod| Some((super::DRAINED, seen.drained.get(&pod.uid)?.clone())));
+    if let Some((reason, message)) = timeout.or(fault).or(unfit).or(drained) {
         end_attempt(status, reason, &message, now);
         return true;
     }

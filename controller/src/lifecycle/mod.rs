@@ -42,6 +42,7 @@ pub const PREEMPTED: &str = "NativePreempted";
 pub(crate) const BLOCKED: &str = "Blocked";
 pub(crate) const REQUEUED: &str = "Requeued";
 pub(crate) const SUSPENDED: &str = "Suspended";
+const DRAINED: &str = "NodeRepair";
 pub const TIMED_OUT: &str = "Timeout";
 
 const LEAST_PROVING_SECONDS: u64 = 15;

@@ -54,6 +54,8 @@ pub(crate) struct Details<'a> {
     pub(crate) is_kueues: bool,
     /// What its user should know of its nodes.
     pub(crate) note: Option<String>,
+    /// Why a repair no longer waits for it.
+    pub(crate) drained: Option<&'a str>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -24,6 +24,7 @@ use crate::{
         node::NodeReconciler,
         quotas_left,
         recipe::RecipeReconciler,
+        repair::RepairReconciler,
         scheduler::{SchedulerReconciler, Work},
         service::ServiceReconciler,
         storage::StorageReconciler,
@@ -55,6 +56,7 @@ struct WorkloadReconcilers {
     breaches: Breaches,
     hold: FaultHold,
     suspects: SuspectReconciler,
+    repairs: RepairReconciler,
     jobs: JobReconciler,
     gangs: GangReconciler,
     scheduler: SchedulerReconciler,
@@ -121,18 +123,27 @@ impl WorkloadReconcilers {
         let policy = self.scheduler.policy(context);
         self.suspects.reconcile(context, fleet, &policy, jobs);
         self.jobs.prepare(context, compiler, &policy, jobs);
+        let repairs = &self.repairs.reconcile(context, fleet, jobs);
         let (breaches, hold) = (&self.breaches, &self.hold);
         self.jobs.reconcile(
-            &job::Surroundings { context, fleet, compiler, breaches, hold, policy: &policy },
+            &job::Surroundings {
+                context,
+                fleet,
+                compiler,
+                breaches,
+                hold,
+                policy: &policy,
+                repairs,
+            },
             jobs,
         );
         let stored_quotas = context.cache.quotas.all();
         let quotas = &mut quotas_left(context, &stored_quotas, jobs);
         let (candidates, mut assumed) = job::candidates(context, compiler, jobs, quotas);
-        let gangs = self.gangs.reconcile(context, fleet, hold, &policy);
+        let gangs = self.gangs.reconcile(context, fleet, hold, &policy, repairs);
         assumed.extend(match context.options.admission {
             AdmissionMode::Native => {
-                let work = Work { jobs, candidates: &candidates, gangs: &gangs };
+                let work = Work { jobs, candidates: &candidates, gangs: &gangs, repairs };
                 let (assumed, decisions) =
                     self.scheduler.reconcile(context, fleet, compiler, work, quotas);
                 self.gangs.carry_out(context, &gangs, decisions);

@@ -13,7 +13,7 @@ use crate::{
     admission::{Policy, Shape},
     cache::{Child, JobIndex, JobInfo, Store},
     fleet::{Fleet, pods::PodFacts},
-    scheduler::{AdmittedJob, Snapshot},
+    scheduler::{AdmittedJob, Repairs, Snapshot},
     workload::resource_quota::{Quota, Quotas},
 };
 
@@ -122,6 +122,7 @@ pub(super) fn snapshot<'a>(
     context: &Context<'a>,
     fleet: &'a Fleet,
     jobs: &'a JobIndex,
+    repairs: &'a Repairs,
 ) -> (Snapshot<'a>, Vec<&'a JobInfo>) {
     let (mut admitted, mut infos) = (Vec::new(), Vec::new());
     let hangs = context.writes.queue.hangs(job_status::KIND, context.writes.now);
@@ -152,6 +153,7 @@ pub(super) fn snapshot<'a>(
         dra_claims: cache.dra_claims.all(),
         admitted,
         expected: &[],
+        repairs,
         now: context.now,
     };
     (snapshot, infos)

@@ -3,8 +3,8 @@
 use kube::ResourceExt;
 use lattice_common::{
     api::{
-        Backends, LatticeCluster, LatticeClusterSpec, Mesh, Mounts, PolicyEngine, Scheduler,
-        SharingMode, set_condition,
+        Backends, LatticeCluster, LatticeClusterSpec, Mesh, Mounts, PolicyEngine, RepairMode,
+        Scheduler, SharingMode, set_condition,
     },
     mounts::DRIVER,
 };
@@ -12,10 +12,11 @@ use lattice_common::{
 use super::{Context, compiler::Compiler};
 use crate::{
     add_ons::{self, Sign},
-    cache::{Cache, JobIndex, Watched},
+    cache::{Cache, Health, JobIndex, Watched},
     compile::{Attachments, Found, Peers, Platform, Workload},
     fleet::offers::offers,
     models::ModelVersions,
+    repair::CHECKS_CONDITION,
 };
 
 #[derive(Default)]
@@ -110,6 +111,19 @@ fn obstacle(cache: &Cache, platform: &Platform) -> Option<String> {
     Some(format!("{name} is asked for, but not installed"))
 }
 
+fn repair_obstacle(context: &Context<'_>) -> Option<String> {
+    let cache = context.cache;
+    match &*cache.repairs.health().borrow() {
+        _ if cache.repair_mode() == RepairMode::Off => None,
+        _ if context.options.observe_only => Some("the controller has --observe-only".to_owned()),
+        _ if !cache.has_crd(cache.repairs.kind) => {
+            Some("the CRD of NodeRepair is missing; apply `lattice crds`".to_owned())
+        }
+        Health::NotListed(Some(why)) => Some(format!("set the chart's repair.mode too ({why})")),
+        _ => None,
+    }
+}
+
 fn report(
     context: &Context<'_>,
     cluster: &LatticeCluster,
@@ -128,6 +142,15 @@ fn report(
     let (is_ready, reason) = if problem.is_none() { (true, "Ready") } else { (false, "NotUsable") };
     status.message = problem.unwrap_or_default();
     set_condition(&mut status.conditions, "Ready", is_ready, reason, &status.message, context.now);
+    if let Some(why) = repair_obstacle(context).filter(|_| is_in_force && is_ready) {
+        status.message = format!("no node is repaired: {why}");
+    }
+    let repair = &cluster.spec.repair;
+    if is_in_force && repair.mode == RepairMode::Auto && !repair.checks.is_empty() {
+        set_condition(&mut status.conditions, CHECKS_CONDITION, true, "HasChecks", "", context.now);
+    } else {
+        status.conditions.retain(|condition| condition.type_ != CHECKS_CONDITION);
+    }
     status.observed_generation = cluster.metadata.generation;
     status.backends = is_in_force.then(|| platform.backends.clone());
     status.models = if is_in_force { models.progress.clone() } else { Vec::new() };

@@ -17,6 +17,7 @@ pub(crate) mod kueue;
 pub(crate) mod model;
 pub(crate) mod node;
 pub(crate) mod recipe;
+pub(crate) mod repair;
 pub(crate) mod scheduler;
 pub(crate) mod service;
 pub(crate) mod storage;

@@ -12,7 +12,7 @@ use std::collections::HashSet;
 
 pub(crate) use cycle::{Cycle, WaitingJob};
 use lattice_common::api::names;
-pub(crate) use snapshot::{AdmittedJob, Snapshot};
+pub(crate) use snapshot::{AdmittedJob, Repairs, Snapshot};
 
 use crate::{
     admission::{PlannerState, Policy},

@@ -1,6 +1,9 @@
 //! The ledger, rebuilt from stored objects alone: nodes, bound pods, DRA claims and admissions.
 
-use std::rc::Rc;
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    rc::Rc,
+};
 
 use jiff::Timestamp;
 use lattice_common::{
@@ -11,7 +14,7 @@ use lattice_common::{
 use crate::{
     admission::{Ledger, Policy, Shape},
     fleet::{
-        Fleet, PodIndex,
+        Fleet, PodIndex, PodInfo,
         devices::{DraClaim, DraDevice},
         pods::PodFacts,
     },
@@ -46,6 +49,17 @@ impl<'a> AdmittedJob<'a> {
     }
 }
 
+/// What repairs mean for other work.
+#[derive(Default)]
+pub(crate) struct Repairs {
+    /// Nodes with no fence that are to take no work, and why.
+    pub(crate) withheld: BTreeMap<String, &'static str>,
+    /// The UIDs of checks' pods that go as soon as work is admitted to their node.
+    pub(crate) giving_way: HashSet<String>,
+    /// By a pod's UID: why its attempt must end.
+    pub(crate) drained: HashMap<String, String>,
+}
+
 pub(crate) struct Snapshot<'a> {
     pub(crate) fleet: &'a Fleet,
     pub(crate) pods: &'a PodIndex,
@@ -54,18 +68,32 @@ pub(crate) struct Snapshot<'a> {
     pub(crate) admitted: Vec<AdmittedJob<'a>>,
     /// Stand-ins for the pods of admitted gangs that are not bound yet.
     pub(crate) expected: &'a [PodFacts],
+    pub(crate) repairs: &'a Repairs,
     pub(crate) now: Timestamp,
 }
 
 impl Snapshot<'_> {
     pub(crate) fn ledger(&self) -> Ledger<'_> {
+        let Repairs { withheld, giving_way, .. } = self.repairs;
+        let gives_way = |pod: &Rc<PodInfo>| pod.check.is_some() && giving_way.contains(&pod.uid);
         let mut ledger = Ledger::of_cluster(
             self.fleet.gpu_nodes().map(|node| (node.member(), &node.standing)),
-            self.pods.live().map(|pod| &pod.facts).chain(self.expected),
+            self.pods
+                .live()
+                .filter(|pod| !gives_way(pod))
+                .map(|pod| &pod.facts)
+                .chain(self.expected),
             self.dra_devices.iter().flat_map(|slice| slice.iter()),
             self.dra_claims.iter().map(|claim| &**claim),
             self.now,
         );
+        for (node, why) in withheld {
+            ledger.withhold(node, why);
+        }
+        if !giving_way.is_empty() {
+            let checks = self.pods.live().filter(|pod| gives_way(pod));
+            checks.filter_map(|pod| pod.node.as_deref()).for_each(|node| ledger.note_check(node));
+        }
         for admitted in &self.admitted {
             self.hold_for_unbound_workers(admitted, &mut ledger);
             if admitted.admission.ending.is_some() {

@@ -4,7 +4,11 @@ use kube::ResourceExt;
 use lattice_common::api::{LatticeJob, names};
 
 use super::{Gang, PodSet, QueueRequest};
-use crate::compile::{Placement, Platform, Workload, gpu::GpuRequest, job::pod_template};
+use crate::compile::{
+    Placement, Platform, Workload,
+    gpu::GpuRequest,
+    job::{fills_drains, pod_template},
+};
 
 pub(crate) fn gang(job: &LatticeJob, gpu: Option<GpuRequest>, platform: &Platform) -> Gang {
     let nowhere_yet = Placement::Planned(std::collections::BTreeMap::new());
@@ -14,6 +18,7 @@ pub(crate) fn gang(job: &LatticeJob, gpu: Option<GpuRequest>, platform: &Platfor
         gpu_model: job.spec.gpu.as_ref().and_then(|gpu| gpu.model.clone()),
         models: platform.backends.models.clone(),
         prefers_idle_nodes: job.spec.live_telemetry,
+        fills_drains: fills_drains(job, platform),
         avoided_nodes: job
             .status
             .as_ref()

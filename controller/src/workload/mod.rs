@@ -30,6 +30,8 @@ pub(crate) struct Gang {
     /// The version of each cached model that its nodes must have.
     pub(crate) models: BTreeMap<String, String>,
     pub(crate) prefers_idle_nodes: bool,
+    /// It may use a node whose drain waits for other work.
+    pub(crate) fills_drains: bool,
     /// Nodes to use only when no others fit.
     pub(crate) avoided_nodes: Vec<String>,
 }

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use http::header::{CONTENT_TYPE, HeaderValue};
 use kube::{
     Client,
     api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions},
@@ -10,7 +11,7 @@ use kube::{
 use lattice_common::cluster::{ClusterError, call};
 use serde_json::{Value, json};
 
-use super::{Object, Step, Verb, WriteError, apply, encoded, events::Events};
+use super::{Object, Step, Verb, WriteError, apply, encoded, events::Events, logs};
 use crate::cache::{COMPILED_ANNOTATION, Cache, Child, Event, Raw, digest};
 
 pub(super) const MANAGER: &str = "lattice-controller";
@@ -63,6 +64,12 @@ impl Api {
                 lines.keep(&self.client).await;
                 Ok(())
             }
+            Step::ReadLog { pod, uid } => {
+                let log = logs::read(&self.client, &pod).await?;
+                self.cache.logs.borrow_mut().insert(uid, log);
+                Ok(())
+            }
+            Step::Evict { pod, uid, is_dry_run } => self.evict(&pod, &uid, is_dry_run).await,
             Step::Refuse(error) => Err(error),
             Step::Publish(event) => {
                 let published = self.events.publish(&self.client, event).await;
@@ -97,6 +104,13 @@ impl Api {
                 path.replace_subresource("status", name, &post(is_dry_run), body)
             }
             Verb::Patch(body) => path.patch(name, &patch, &Patch::Merge(body)),
+            Verb::JsonPatch(operations) => {
+                path.patch(name, &patch, &Patch::Merge(operations)).map(|mut request| {
+                    let kind = HeaderValue::from_static("application/json-patch+json");
+                    request.headers_mut().insert(CONTENT_TYPE, kind);
+                    request
+                })
+            }
             Verb::PatchStatus(body) => {
                 path.patch_subresource("status", name, &patch, &Patch::Merge(body))
             }
@@ -123,6 +137,34 @@ impl Api {
             self.record(object, &answer);
         }
         Ok(answer)
+    }
+
+    async fn evict(&self, pod: &Object, uid: &str, is_dry_run: bool) -> Result<(), WriteError> {
+        let eviction = json!({
+            "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name},
+            "deleteOptions": {"preconditions": {"uid": uid}},
+        });
+        let params = PostParams { dry_run: is_dry_run, field_manager: None };
+        let request = Request::new(pod.kind.path(&pod.namespace)).create_subresource(
+            "eviction",
+            &pod.name,
+            &params,
+            encoded(&eviction),
+        );
+        let sent =
+            async { self.client.request_text(request.map_err(kube::Error::BuildRequest)?).await };
+        match call(sent).await {
+            Ok(_) => Ok(()),
+            Err(error) if error.is_not_found() => Ok(()),
+            // Only the causes name the budget.
+            Err(ClusterError::Refused(status)) if status.code == 429 => {
+                let cause = status.details.iter().flat_map(|details| &details.causes).next();
+                Err(WriteError::Declined(
+                    cause.map_or(&status.message, |cause| &cause.message).clone(),
+                ))
+            }
+            Err(cause) => Err(failed(pod, cause)),
+        }
     }
 
     /// So that the next pass does not act on the past. A deletion's answer may be a mere Status.

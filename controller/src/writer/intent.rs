@@ -110,6 +110,17 @@ pub(crate) enum Step {
     Refuse(WriteError),
     Publish(Event),
     Keep(super::LastLines),
+    /// Puts the end of a pod's log in the cache, under its UID.
+    ReadLog {
+        pod: Object,
+        uid: String,
+    },
+    /// Removes this very pod, unless a PodDisruptionBudget forbids it.
+    Evict {
+        pod: Object,
+        uid: String,
+        is_dry_run: bool,
+    },
 }
 
 #[derive(Debug, Clone)]
@@ -131,6 +142,7 @@ pub(crate) enum Verb {
         is_dry_run: bool,
     },
     Patch(Value),
+    JsonPatch(Vec<Value>),
     PatchStatus(Value),
     /// A strategic merge, which leaves other people's conditions alone.
     PatchConditions(Value),
@@ -223,12 +235,15 @@ impl Change {
         use Verb::{Create, Delete, ReplaceStatus};
         matches!(
             self.steps.last(),
-            Some(Step::Send(
-                _,
-                Delete { .. }
-                    | Create { is_dry_run: true, .. }
-                    | ReplaceStatus { is_dry_run: true, .. }
-            ))
+            Some(
+                Step::Evict { .. }
+                    | Step::Send(
+                        _,
+                        Delete { .. }
+                            | Create { is_dry_run: true, .. }
+                            | ReplaceStatus { is_dry_run: true, .. }
+                    )
+            )
         )
     }
 }
@@ -247,6 +262,9 @@ pub(crate) enum WriteError {
     Stalled,
     #[error("{0} does not exist")]
     Missing(String),
+    /// An answer that its caller expects, and shows.
+    #[error("{0}")]
+    Declined(String),
     #[error("cannot write {what}: {cause}")]
     Api {
         what: String,

@@ -2,12 +2,9 @@
 
 use std::time::Duration;
 
-use futures::{AsyncReadExt, future::join_all};
+use futures::future::join_all;
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::OwnerReference};
-use kube::{
-    Api, Client,
-    api::{LogParams, PatchParams},
-};
+use kube::{Api, Client, api::PatchParams};
 use lattice_common::{
     api::{AttemptLog, AttemptLogSpec, WorkerLog},
     text::tail,
@@ -18,7 +15,6 @@ use super::api::MANAGER;
 
 const LINES: i64 = 100;
 const MOST_KEPT_BYTES: usize = 16 << 10;
-const MOST_READ_BYTES: u64 = 4 << 20;
 /// For the reads, and again for the write. GPUs wait meanwhile.
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -32,13 +28,7 @@ pub(crate) struct LastLines {
 }
 
 async fn read(pods: &Api<Pod>, name: &str, container: Option<String>) -> anyhow::Result<String> {
-    let params = LogParams { container, tail_lines: Some(LINES), ..LogParams::default() };
-    let mut bytes = Vec::new();
-    Box::pin(pods.log_stream(name, &params).await?)
-        .take(MOST_READ_BYTES)
-        .read_to_end(&mut bytes)
-        .await?;
-    Ok(tail(&String::from_utf8_lossy(&bytes), MOST_KEPT_BYTES))
+    Ok(tail(&super::logs::last_lines(pods, name, container, LINES).await?, MOST_KEPT_BYTES))
 }
 
 impl LastLines {

@@ -9,6 +9,7 @@ mod batch;
 mod events;
 mod intent;
 mod last_lines;
+mod logs;
 mod queue;
 
 use std::{

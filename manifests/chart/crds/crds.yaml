@@ -869,6 +869,157 @@ spec:
                     description: The mesh's trust domain.
                     type: string
                 type: object
+              repair:
+                default:
+                  drainTimeout: 1h
+                  idleTimeout: 72h
+                  maxRepairs: 3
+                  maxUnavailable: 10%
+                  mode: "off"
+                  rebootTimeout: 30m
+                  window: 168h
+                description: What the controller does about a sick node.
+                properties:
+                  checks:
+                    description: >-
+                      They run in turn, as pods that hold the node's GPUs. All must pass before it
+                      returns.
+                    items:
+                      properties:
+                        command:
+                          items:
+                            type: string
+                          type: array
+                        env:
+                          additionalProperties:
+                            type: string
+                          type: object
+                        every:
+                          description: Also runs it this often on each idle node, where it gives way to work.
+                          maxLength: 64
+                          nullable: true
+                          pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,5}$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: a duration must be above zero
+                            rule: self.matches('[1-9]')
+                        format:
+                          default: exit-code
+                          description: "What it prints: the JSON of `dcgmi diag -j`, the report of nccl-tests, or nothing that is read."
+                          enum:
+                          - exit-code
+                          - dcgm
+                          - nccl
+                          type: string
+                        image:
+                          minLength: 1
+                          type: string
+                        minBandwidth:
+                          description: "For nccl: the least mean bus bandwidth, in GB/s."
+                          format: double
+                          minimum: 0.0
+                          nullable: true
+                          type: number
+                        name:
+                          pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                          type: string
+                        pair:
+                          description: Runs it on the node and on a partner at once, to test the fabric between them.
+                          type: boolean
+                        podAnnotations:
+                          additionalProperties:
+                            type: string
+                          type: object
+                        resources:
+                          additionalProperties:
+                            maxLength: 32
+                            minimum: 0.0
+                            pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                          description: >-
+                            Further limits, such as RDMA devices. A GPU resource here replaces the node's
+                            own count.
+                          type: object
+                        timeout:
+                          description: "How long it may take to start, and again to run. Absent: 10m."
+                          maxLength: 64
+                          nullable: true
+                          pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,5}$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: a duration must be above zero
+                            rule: self.matches('[1-9]')
+                      required:
+                      - image
+                      - name
+                      type: object
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  drainTimeout:
+                    default: 1h
+                    description: How long a drain lets work finish or checkpoint.
+                    maxLength: 64
+                    pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,5}$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: a duration must be above zero
+                      rule: self.matches('[1-9]')
+                  idleTimeout:
+                    default: 72h
+                    description: How long a repair with `whenIdle` waits for the work on its fenced node.
+                    maxLength: 64
+                    pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,5}$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: a duration must be above zero
+                      rule: self.matches('[1-9]')
+                  maxRepairs:
+                    default: 3
+                    description: Repairs of one node within `window`. Its next fault needs a person.
+                    format: uint32
+                    maximum: 20.0
+                    minimum: 0.0
+                    type: integer
+                  maxUnavailable:
+                    default: 10%
+                    description: "How many nodes are repaired at once: a count, or a percentage of the GPU nodes. At least one is."
+                    maxLength: 4
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a count, or a percentage such as 10%
+                      rule: "type(self) == int ? self >= 0 : self.matches('^(100|[0-9]{1,2})%$')"
+                  mode:
+                    default: "off"
+                    description: "`fence` taints it and says what to do. `auto` drains, repairs and checks it. YAML needs \"off\" in quotes."
+                    enum:
+                    - "off"
+                    - fence
+                    - auto
+                    type: string
+                  rebootTimeout:
+                    default: 30m
+                    description: >-
+                      How long a node may take to come back from a reboot, and again to become
+                      compliant.
+                    maxLength: 64
+                    pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,5}$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: a duration must be above zero
+                      rule: self.matches('[1-9]')
+                  window:
+                    default: 168h
+                    maxLength: 64
+                    pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,5}$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: a duration must be above zero
+                      rule: self.matches('[1-9]')
+                type: object
               storage:
                 default: {}
                 properties:
@@ -8188,6 +8339,350 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: noderepairs.lattice.dev
+spec:
+  group: lattice.dev
+  names:
+    categories:
+    - lattice
+    kind: NodeRepair
+    plural: noderepairs
+    singular: noderepair
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nodeName
+      name: Node
+      type: string
+    - jsonPath: .spec.action
+      name: Action
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          One repair or check of one node, and afterwards its record. Deleting it calls
+          it off, and lifts its fence.
+        properties:
+          spec:
+            properties:
+              action:
+                description: Its first step. After Drain and Replace the node stays fenced for a person.
+                enum:
+                - Check
+                - Drain
+                - Reset
+                - Reboot
+                - Replace
+                type: string
+              nodeName:
+                maxLength: 253
+                minLength: 1
+                type: string
+              whenIdle:
+                default: false
+                description: Stops no work, and waits for it to end.
+                type: boolean
+            required:
+            - action
+            - nodeName
+            type: object
+            x-kubernetes-validations:
+            - message: it cannot change; make another
+              rule: self == oldSelf
+          status:
+            nullable: true
+            properties:
+              action:
+                description: The step that it has come to.
+                enum:
+                - Check
+                - Drain
+                - Reset
+                - Reboot
+                - Replace
+                - null
+                nullable: true
+                type: string
+              checks:
+                description: Those since the last step.
+                items:
+                  properties:
+                    bandwidth:
+                      description: The mean bus bandwidth, in GB/s.
+                      format: double
+                      nullable: true
+                      type: number
+                    message:
+                      type: string
+                    name:
+                      type: string
+                    outcome:
+                      enum:
+                      - Passed
+                      - Failed
+                      - NotRun
+                      type: string
+                    partner:
+                      nullable: true
+                      type: string
+                    time:
+                      description: >-
+                        Time is a wrapper around time.Time which supports correct marshaling to YAML
+                        and JSON.  Wrappers are provided for many of the factory methods that the time
+                        package offers.
+                      format: date-time
+                      type: string
+                  required:
+                  - name
+                  - outcome
+                  - time
+                  type: object
+                type: array
+              checksDigest:
+                description: >-
+                  A digest of the settings under which a check could not run. Other settings get
+                  another try.
+                nullable: true
+                type: string
+              completionTime:
+                description: From then on it is only a record.
+                format: date-time
+                nullable: true
+                type: string
+              findings:
+                description: The faults that the node has had meanwhile.
+                items:
+                  description: One constraint or health finding, judged.
+                  properties:
+                    action:
+                      description: Of a health finding. On a warning it is advice.
+                      enum:
+                      - none
+                      - drain
+                      - reset
+                      - reboot
+                      - replace
+                      - inspect
+                      - null
+                      nullable: true
+                      type: string
+                    actual:
+                      default: ""
+                      description: Empty when there is no reading.
+                      type: string
+                    clearedBy:
+                      description: What makes the finding go away.
+                      nullable: true
+                      type: string
+                    count:
+                      description: How often the kernel has logged it.
+                      format: uint64
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    device:
+                      description: "What a health finding is about: a PCI address, a port, a drive or a sensor; else `node`."
+                      nullable: true
+                      type: string
+                    expected:
+                      default: ""
+                      type: string
+                    fatal:
+                      description: The GPU is lost or needs an immediate reset, so work on it cannot go on.
+                      type: boolean
+                    gpu:
+                      description: The GPU that it is about.
+                      nullable: true
+                      properties:
+                        address:
+                          description: PCI address.
+                          type: string
+                        serial:
+                          nullable: true
+                          type: string
+                        uuid:
+                          nullable: true
+                          type: string
+                      required:
+                      - address
+                      type: object
+                    heldBy:
+                      description: "For a fatal fault: the UIDs of the pods that may hold the GPU. Absent when that is not known."
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
+                    message:
+                      description: Why it is unknown or skipped, or where it failed.
+                      type: string
+                    name:
+                      description: The reading's name, or `health.…`.
+                      type: string
+                    recipe:
+                      description: The NodeRecipe that asks for it.
+                      nullable: true
+                      type: string
+                    remediation:
+                      default: ""
+                      description: What mends it.
+                      type: string
+                    severity:
+                      default: error
+                      description: A warning changes no verdict.
+                      enum:
+                      - error
+                      - warning
+                      type: string
+                    status:
+                      enum:
+                      - skipped
+                      - pass
+                      - unknown
+                      - fail
+                      type: string
+                  required:
+                  - name
+                  - status
+                  type: object
+                type: array
+              follows:
+                description: The repair that needed a person, and that this one takes over from.
+                nullable: true
+                type: string
+              gpus:
+                description: The node's GPUs when it began.
+                items:
+                  description: Enough to find a GPU in the machine and to send it back.
+                  properties:
+                    address:
+                      description: PCI address.
+                      type: string
+                    serial:
+                      nullable: true
+                      type: string
+                    uuid:
+                      nullable: true
+                      type: string
+                  required:
+                  - address
+                  type: object
+                type: array
+              message:
+                type: string
+              phase:
+                default: Pending
+                enum:
+                - Pending
+                - Draining
+                - Repairing
+                - Verifying
+                - Succeeded
+                - NeedsPerson
+                type: string
+              reason:
+                description: Why a node needs a person.
+                enum:
+                - NotAllowed
+                - Drained
+                - NeedsInspection
+                - NeedsReplacement
+                - TooManyRepairs
+                - DrainBlocked
+                - RepairFailed
+                - NotCompliant
+                - CheckFailed
+                - CheckNotRun
+                - null
+                nullable: true
+                type: string
+              running:
+                description: The check whose pods are to run now.
+                nullable: true
+                properties:
+                  name:
+                    type: string
+                  partner:
+                    nullable: true
+                    type: string
+                required:
+                - name
+                type: object
+              runs:
+                default: 0
+                description: How many checks it has started.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              since:
+                description: When the present wait began. Its deadline counts from here.
+                format: date-time
+                nullable: true
+                type: string
+              startTime:
+                description: When it first left Pending.
+                format: date-time
+                nullable: true
+                type: string
+              steps:
+                description: What the agent was told to do. The last is in force while it has no outcome.
+                items:
+                  properties:
+                    action:
+                      description: From the mildest.
+                      enum:
+                      - Check
+                      - Drain
+                      - Reset
+                      - Reboot
+                      - Replace
+                      type: string
+                    bootId:
+                      description: It may be taken in this boot alone.
+                      type: string
+                    gpus:
+                      description: The PCI addresses of the GPUs to reset.
+                      items:
+                        type: string
+                      type: array
+                    outcome:
+                      nullable: true
+                      type: string
+                    time:
+                      description: >-
+                        Time is a wrapper around time.Time which supports correct marshaling to YAML
+                        and JSON.  Wrappers are provided for many of the factory methods that the time
+                        package offers.
+                      format: date-time
+                      type: string
+                  required:
+                  - action
+                  - bootId
+                  - time
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: NodeRepair
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: nodereports.lattice.dev
 spec:
   group: lattice.dev
@@ -8523,6 +9018,23 @@ spec:
                 description: The revision of each NodeRecipe that the node was judged by.
                 type: object
                 x-kubernetes-map-type: atomic
+              repair:
+                description: Absent unless the agent has --allow-repair.
+                nullable: true
+                properties:
+                  message:
+                    type: string
+                  order:
+                    type: string
+                  state:
+                    default: None
+                    enum:
+                    - None
+                    - Started
+                    - Done
+                    - Failed
+                    type: string
+                type: object
               since:
                 description: When the verdict last changed.
                 format: date-time

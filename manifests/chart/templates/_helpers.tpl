@@ -70,3 +70,12 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: {{ . }}}
 {{- end }}
+
+{{/* Empty while repair is off. YAML reads a bare `off` as false. */}}
+{{- define "lattice.repairMode" -}}
+{{- $mode := dig "repair" "mode" (.Values.repair | default dict).mode .Values.cluster.spec | default "off" }}
+{{- if ne $mode "off" }}
+{{- if .Values.observeOnly }}{{ fail "observeOnly changes no Node, so repair.mode must be off" }}{{ end }}
+{{- $mode }}
+{{- end }}
+{{- end }}

@@ -1,3 +1,4 @@
+{{- $repair := include "lattice.repairMode" . -}}
 {{ include "lattice.account" (dict "name" "lattice-agent" "namespace" .Release.Namespace) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -9,6 +10,9 @@ rules:
   - {apiGroups: [lattice.dev], resources: [storageattachments], verbs: [list]}
   - {apiGroups: [lattice.dev], resources: [nodereports], verbs: [get, list, watch, create, update]}
   - {apiGroups: [lattice.dev], resources: [nodereports/status], verbs: [update, patch]}
+  {{- if eq $repair "auto" }}
+  - {apiGroups: [lattice.dev], resources: [noderepairs], verbs: [get]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -45,14 +49,27 @@ spec:
       expression: >-
         variables.after.filter(key, !(key in variables.before) || variables.before[key] != variables.after[key]) +
         variables.before.filter(key, !(key in variables.after))
+    - {name: fences, expression: "{{ not (empty $repair) }} && request.userInfo.username.endsWith('controller')"}
+    - {name: notesAfter, expression: "object.metadata.?annotations.orValue({})"}
+    - {name: notesBefore, expression: "oldObject.metadata.?annotations.orValue({})"}
+    - name: changedNotes
+      expression: >-
+        variables.notesAfter.filter(key, !(key in variables.notesBefore) || variables.notesBefore[key] != variables.notesAfter[key]) +
+        variables.notesBefore.filter(key, !(key in variables.notesAfter))
   validations:
     - expression: >-
         variables.changed.all(key, key == '{{ .Values.labelKey }}' ||
-        (key.startsWith('model.lattice.dev/') && request.userInfo.username.endsWith('controller')))
+        (key.startsWith('model.lattice.dev/') && request.userInfo.username.endsWith('controller')) ||
+        (key.startsWith('nvidia.com/gpu.deploy.') && variables.fences && key in variables.before && key in variables.after))
       message: Lattice changes only its own labels
+    {{- $others := "spec.?taints.orValue([]).filter(taint, taint.key != 'lattice.dev/unhealthy' || taint.effect != 'NoSchedule' || taint.?value.orValue('') != 'repair')" }}
     - expression: >-
-        object.spec == oldObject.spec &&
-        object.metadata.?annotations == oldObject.metadata.?annotations &&
+        (object.spec == oldObject.spec || (variables.fences &&
+          {{- range list "configSource" "externalID" "podCIDR" "podCIDRs" "providerID" "unschedulable" }}
+          object.spec.?{{ . }} == oldObject.spec.?{{ . }} &&
+          {{- end }}
+          object.{{ $others }} == oldObject.{{ $others }})) &&
+        variables.changedNotes.all(key, variables.fences && key in ['lattice.dev/repair', 'lattice.dev/stopped-clients']) &&
         object.metadata.?finalizers == oldObject.metadata.?finalizers &&
         object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
       message: Lattice changes nothing of a Node but its own labels and condition

@@ -18,6 +18,10 @@ spec:
       # Network and IPC sysctls answer for the reader's namespace, wherever /proc is mounted from.
       hostNetwork: true
       hostIPC: true
+      {{- if eq (include "lattice.repairMode" .) "auto" }}
+      # systemctl takes no order from another PID namespace.
+      hostPID: true
+      {{- end }}
       dnsPolicy: ClusterFirstWithHostNet
       enableServiceLinks: false
       tolerations: {{ toJson .Values.agent.tolerations }}
@@ -58,6 +62,9 @@ spec:
             - --state-dir=/state
             - --interval={{ .Values.agent.interval }}
             - --metrics-port={{ .Values.agent.metricsPort }}
+            {{- if eq (include "lattice.repairMode" .) "auto" }}
+            - --allow-repair
+            {{- end }}
             {{- include "lattice.arguments" . | nindent 12 }}
             {{- include "lattice.labelArguments" . | nindent 12 }}
           args: {{ toJson .Values.agent.extraArgs }}

@@ -1,3 +1,4 @@
+{{- $repair := include "lattice.repairMode" . -}}
 {{ include "lattice.account" (dict "name" "lattice-controller" "namespace" .Release.Namespace) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -34,6 +35,15 @@ rules:
   {{- $suspended := dict "jobset.x-k8s.io" "jobsets" "kubeflow.org" "pytorchjobs" "ray.io" "rayclusters, rayjobs" "trainer.kubeflow.org" "trainjobs" }}
   {{- range $group, $resources := $suspended }}
   - {apiGroups: [{{ $group }}], resources: [{{ $resources }}], verbs: [list, watch, patch]}
+  {{- end }}
+  {{- if $repair }}
+
+  # To repair nodes.
+  - {apiGroups: [lattice.dev], resources: [noderepairs], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [lattice.dev], resources: [noderepairs/status], verbs: [update]}
+  {{- end }}
+  {{- if eq $repair "auto" }}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- end }}
 
   # To find add-ons.
@@ -87,10 +97,25 @@ spec:
   variables:
     - {name: metadata, expression: "(oldObject == null ? object : oldObject).metadata"}
     - {name: isManaged, expression: "namespaceObject.metadata.?labels[?'lattice.dev/managed'].orValue('') == 'true'"}
+    - name: isCheck
+      expression: >-
+        request.namespace == '{{ .Release.Namespace }}' && request.resource.resource == 'pods' &&
+        variables.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'NodeRepair') &&
+        (request.operation == 'DELETE' || {{ eq $repair "auto" }})
   validations:
     - expression: >-
-        !(request.namespace in {{ append .Values.controller.barredNamespaces .Release.Namespace | toJson }})
+        variables.isCheck || !(request.namespace in {{ append .Values.controller.barredNamespaces .Release.Namespace | toJson }})
       message: Lattice runs no workload in a system namespace
+    - expression: >-
+        !variables.isCheck || request.operation == 'DELETE' || (
+          !object.spec.?automountServiceAccountToken.orValue(true) && object.spec.?serviceAccountName.orValue('default') == 'default' &&
+          !object.spec.?hostNetwork.orValue(false) && !object.spec.?hostPID.orValue(false) && !object.spec.?hostIPC.orValue(false) &&
+          object.spec.?volumes.orValue([]).all(volume, has(volume.emptyDir)) && !has(object.spec.initContainers) &&
+          object.spec.containers.all(container, !has(container.envFrom) && !has(container.ports) &&
+            container.?env.orValue([]).all(variable, !has(variable.valueFrom) || has(variable.valueFrom.fieldRef)) &&
+            !container.?securityContext.?privileged.orValue(false) &&
+            container.?securityContext.?capabilities.?add.orValue([]).all(capability, capability == 'IPC_LOCK')))
+      message: the pod of a check has no token, no Secret and nothing of its host
     - expression: >-
         variables.metadata.?ownerReferences.orValue([]).exists(owner, owner.apiVersion.startsWith('lattice.dev/')) ||
         (request.resource.resource == 'pods' && request.operation == 'DELETE' && ['lattice.dev/job', 'lattice.dev/service'].exists(key, variables.metadata.?labels[?key].hasValue())) ||

@@ -9,8 +9,12 @@ metadata:
 data:
   policy.yaml: {{ empty .Values.queues.policy | ternary $policy (toYaml .Values.queues.policy) | toJson }}
 {{- with and .Values.cluster.create (deepCopy .Values.cluster.spec) }}
+{{- $spec := . }}
 {{- if hasKey (.gpu | default dict) "modelCache" }}
 {{- $_ := set .gpu.modelCache "path" (include "lattice.modelPath" $) }}
+{{- end }}
+{{- with include "lattice.repairMode" $ }}
+{{- $_ := set $spec "repair" (merge (dict "mode" .) ($spec.repair | default dict)) }}
 {{- end }}
 ---
 apiVersion: lattice.dev/v1alpha1

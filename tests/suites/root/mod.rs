@@ -5,6 +5,7 @@ mod false_starts;
 mod full_disk;
 mod install;
 mod kubelet;
+mod repair;
 mod storage;
 mod systemd;
 mod upgrade;

@@ -210,6 +210,7 @@ impl Simulation {
             dra_claims: vec![],
             admitted,
             expected: &[],
+            repairs: &crate::scheduler::Repairs::default(),
             now,
         };
         let cycle = scheduler.cycle(

@@ -165,7 +165,11 @@ impl Api {
                 self.put(compiled);
             }
             Step::Refuse(error) => return Err(error),
-            Step::Require(..) | Step::Publish(_) | Step::Keep(_) => {}
+            Step::Require(..)
+            | Step::Publish(_)
+            | Step::Keep(_)
+            | Step::ReadLog { .. }
+            | Step::Evict { .. } => {}
         }
         Ok(())
     }

@@ -27,6 +27,7 @@ use crate::{
     config::AdmissionMode,
     fleet::{Fleet, pods::PodFacts},
     lifecycle::{self, AdmissionTerms, Backoff, FaultHold, gang::Observed},
+    scheduler::Repairs,
     workload::{
         Gang, PodSet,
         foreign::{self, ForeignGang, Owners, Plan, slots},
@@ -69,6 +70,7 @@ struct Surroundings<'a> {
     fleet: &'a Fleet,
     hold: &'a FaultHold,
     policy: &'a QueuePolicy,
+    repairs: &'a Repairs,
     /// The namespaces in which a record's write hangs.
     hangs: HashMap<&'a str, Instant>,
 }
@@ -132,6 +134,7 @@ impl GangReconciler {
         fleet: &Fleet,
         hold: &FaultHold,
         policy: &QueuePolicy,
+        repairs: &Repairs,
     ) -> Gangs {
         let gated = context.index.pods.gang_members().filter(|pod| pod.gate().is_some());
         for pod in gated {
@@ -144,7 +147,7 @@ impl GangReconciler {
         }
         let mut offered = Gangs::default();
         let hangs = context.writes.queue.hangs(writes::KIND, context.writes.now);
-        let around = Surroundings { context, fleet, hold, policy, hangs };
+        let around = Surroundings { context, fleet, hold, policy, repairs, hangs };
         let mut earlier = std::mem::take(&mut self.tracked);
         for (key, gang) in all_gangs(context) {
             let stored = context.cache.gangs.get(&key.0, &key.1);
@@ -285,8 +288,14 @@ impl Tracked {
             if is_ending { state } else { hold.judge(state, name, &gang.id, context.now) }
         };
         let policy = policy.or_default();
-        let seen =
-            Observed { gang, node: &node, policy, empty_since: self.empty_since, now: context.now };
+        let seen = Observed {
+            gang,
+            node: &node,
+            policy,
+            drained: &around.repairs.drained,
+            empty_since: self.empty_since,
+            now: context.now,
+        };
         let action = lifecycle::gang::follow(&mut spec, &mut status, &seen);
         if spec != record.spec || Some(&status) != record.status.as_ref() {
             self.update(context, Priority::Work, |stored_spec, stored| {

@@ -15,9 +15,9 @@ use crate::{
     cache::{Child, JobIndex, JobInfo},
     compile::{Workload, job},
     config::AdmissionMode,
-    fleet::{Fleet, FleetNode, PodInfo, pods::PodFacts, suspicion},
+    fleet::{Fleet, FleetNode, PodInfo, fence, pods::PodFacts, suspicion},
     kueue,
-    lifecycle::{self, Action, Details, FaultHold, Observed, mesh::Breaches},
+    lifecycle::{self, Action, Details, FaultHold, NodeState, Observed, mesh::Breaches},
     reconcile::{
         Context,
         candidate::{QueuePolicy, job_store, snapshot},
@@ -25,6 +25,7 @@ use crate::{
         compiler::Compiler,
         job_status,
     },
+    scheduler::Repairs,
     writer::{Change, Object, Priority, WriteError},
 };
 
@@ -43,6 +44,7 @@ pub(crate) struct Surroundings<'a> {
     pub(crate) breaches: &'a Breaches,
     pub(crate) hold: &'a FaultHold,
     pub(crate) policy: &'a QueuePolicy,
+    pub(crate) repairs: &'a Repairs,
 }
 
 struct Attempt<'a> {
@@ -59,7 +61,7 @@ impl Attempts {
         for pod in context.cache.pods.take_tombstones() {
             self.gone.entry(pod.attempt.clone().unwrap_or_default()).or_default().push(pod);
         }
-        let snapshot = LazyCell::new(|| snapshot(context, around.fleet, jobs).0);
+        let snapshot = LazyCell::new(|| snapshot(context, around.fleet, jobs, around.repairs).0);
         let ledger = LazyCell::new(|| snapshot.ledger());
         let is_overdrawn = |node: &str| ledger.site(node).is_some_and(NodeInfo::is_overdrawn);
         // Until Volcano's Jobs are listed, one that is missing may well be there.
@@ -93,7 +95,7 @@ impl Attempts {
         attempt: &Attempt<'_>,
         is_overdrawn: &dyn Fn(&str) -> bool,
     ) {
-        let Surroundings { context, fleet, compiler, breaches, hold, policy } = *around;
+        let Surroundings { context, fleet, compiler, breaches, hold, policy, repairs } = *around;
         let (info, job) = (attempt.info, &**attempt.info.job);
         let pods = context.index.pods.of_attempt(info.namespace(), info.name(), attempt.uid);
         let gone_infos = attempt.uid.and_then(|uid| self.gone.get(uid)).into_iter().flatten();
@@ -110,7 +112,11 @@ impl Attempts {
         let node_state = |name: &str, pod: Option<&PodFacts>| {
             let gpu_pod = pod.filter(|_| job.spec.gpu.is_some());
             let state = lifecycle::node_state(fleet, name, gpu_pod, ending.is_some(), context.now);
-            if ending.is_some() { state } else { hold.judge(state, name, info.uid(), context.now) }
+            match state {
+                NodeState::Unfit(_) if fills_drain(around, job, name) => NodeState::Fine,
+                _ if ending.is_some() => state,
+                _ => hold.judge(state, name, info.uid(), context.now),
+            }
         };
         let held = pods.iter().filter(|pod| !pod.has_ended()).find_map(|pod| {
             let node = pod.node.as_deref()?;
@@ -124,7 +130,10 @@ impl Attempts {
                 .map(|warning| warning.text.as_str()),
             start_timeout: Some(policy.start_timeout),
             is_kueues: context.options.admission == AdmissionMode::Kueue && job.spec.gpu.is_some(),
-            note: held.or_else(|| suspect_note(fleet, job, &pods)),
+            note: held
+                .or_else(|| fence_note(fleet, &pods))
+                .or_else(|| suspect_note(fleet, job, &pods)),
+            drained: pods.iter().find_map(|pod| repairs.drained.get(&pod.uid)).map(String::as_str),
         };
         let seen = Observed {
             child: attempt.child.and_then(Child::job),
@@ -240,6 +249,19 @@ impl Attempt<'_> {
             );
         }
     }
+}
+
+fn fills_drain(around: &Surroundings<'_>, job: &LatticeJob, node: &str) -> bool {
+    around.fleet.get(node).is_some_and(|node| fence::takes_short_jobs(&node.node))
+        && job::fills_drains(job, &around.compiler.platform)
+}
+
+/// Of a fenced node that the job is on.
+fn fence_note(fleet: &Fleet, pods: &[&PodFacts]) -> Option<String> {
+    pods.iter().filter(|pod| !pod.has_ended()).find_map(|pod| {
+        let node = fleet.get(pod.node.as_deref()?)?;
+        Some(format!("node {} {}", node.name(), fence::explanation(&node.node)?))
+    })
 }
 
 /// Of a suspect node that the job is on, or has failed on.

@@ -24,7 +24,7 @@ use crate::{
     cache::{JobIndex, JobInfo},
     fleet::Fleet,
     lifecycle,
-    scheduler::{AdmittedJob, Cycle, Scheduler, WaitingJob, load_policy},
+    scheduler::{AdmittedJob, Cycle, Repairs, Scheduler, WaitingJob, load_policy},
     workload::resource_quota::Quotas,
     writer::{Change, Priority, Step, Target},
 };
@@ -44,6 +44,7 @@ pub(crate) struct Work<'a> {
     pub(crate) jobs: &'a JobIndex,
     pub(crate) candidates: &'a [Candidate<'a>],
     pub(crate) gangs: &'a Gangs,
+    pub(crate) repairs: &'a Repairs,
 }
 
 impl SchedulerReconciler {
@@ -73,7 +74,7 @@ impl SchedulerReconciler {
         context: &Context<'_>,
         fleet: &Fleet,
         compiler: &Compiler,
-        Work { jobs, candidates, gangs }: Work<'_>,
+        Work { jobs, candidates, gangs, repairs }: Work<'_>,
         quotas: &mut Quotas<'_>,
     ) -> (Vec<Assumption>, Vec<GangDecision>) {
         let parsed = self.policy(context).parsed;
@@ -115,7 +116,7 @@ impl SchedulerReconciler {
             queue: gang.queue,
             quota_usage: None,
         }));
-        let (mut snapshot, admitted) = snapshot(context, fleet, jobs);
+        let (mut snapshot, admitted) = snapshot(context, fleet, jobs, repairs);
         snapshot.expected = &gangs.expected;
         snapshot.admitted.extend(gangs.admitted.iter().filter_map(|gang| {
             Some(AdmittedJob {

@@ -1,4 +1,6 @@
-//! `lattice node`: what an operator tells a node's agent, through annotations on its Node.
+//! `lattice node`: what an operator tells a node's agent, through annotations on its Node, and its `repair`.
+
+mod repair;
 
 use std::time::Duration;
 
@@ -41,6 +43,8 @@ pub(crate) enum Command {
     ClearFaults { node: String },
     /// Takes a node's hardware as it now is for what it should have, after a deliberate change
     AcceptHardware { node: String },
+    /// Drains, checks, resets or reboots a node or a pool, within maxUnavailable
+    Repair(repair::Options),
 }
 
 pub(crate) async fn run(command: Command, target: &Target) -> anyhow::Result<()> {
@@ -59,6 +63,7 @@ pub(crate) async fn run(command: Command, target: &Target) -> anyhow::Result<()>
                 said,
             )
         }
+        Command::Repair(options) => return options.run(&client).await,
         Command::AcceptHardware { node } => (
             node,
             json!({names::HARDWARE_ACCEPTED_ANNOTATION: Timestamp::now()}),
