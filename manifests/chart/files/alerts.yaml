@@ -50,6 +50,35 @@ groups:
         annotations:
           summary: "{{ $value }} nodes have drifted from DriftWatch {{ $labels.watch }}"
           remedy: "`kubectl get driftwatch {{ $labels.watch }} -o yaml` groups them by cause."
+  - name: lattice-repairs
+    rules:
+      - alert: LatticeNodeNeedsPerson
+        expr: max by (cluster, node, reason) (lattice_node_repair{phase="NeedsPerson", reason!="Drained"}) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} is fenced, and needs a person ({{ $labels.reason }})"
+          remedy: "`lattice get repairs {{ $labels.node }}` has the serials, the findings, what was tried and the way back."
+      - alert: LatticeRepairsPaused
+        expr: max by (cluster) (lattice_repairs_paused) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Repairs are paused, since much of the fleet has failed at once
+          remedy: Find the common cause, and then repair those nodes with `lattice node repair`.
+      - alert: LatticeRepairsStalled
+        expr: max by (cluster) (lattice_repairs{phase="Pending"}) > 0 unless max by (cluster) (lattice_repairs{phase=~"Draining|Repairing|Verifying"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} repairs wait, and none is under way"
+          remedy: "`lattice get repairs` says what each waits for."
+      - alert: LatticeCheckNotRunning
+        expr: count by (cluster, check) (lattice_node_check{outcome="NotRun"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Check {{ $labels.check }} could not run on {{ $value }} nodes"
+          remedy: "`lattice get repairs NODE` has its error. Mend its image or command in the LatticeCluster."
   - name: lattice-controller
     rules:
       - alert: LatticeNoLeader

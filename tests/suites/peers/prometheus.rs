@@ -38,13 +38,17 @@ fn every_panel_has_data_and_every_alert_watches_a_real_series() {
     lab.open_for_jobs();
     hub.publish("org/llm", "main", &[("m.safetensors", b"weights")]);
     let controller = lab.start_controller_with(&hub);
-    let (hosts, agents) = lab.add_fleet(2);
+    let (hosts, agents) = lab.add_repairing_fleet(2, "");
     let _cache = lab.start_cache(&hosts[0], &hub.endpoint);
     lab.apply(&resource("LatticeCluster", "lab", "compliance: {allowUnencryptedTraffic: true}, gpu: {modelCache: {models: [{name: org/llm}]}}"));
     lab.apply(&resource("NodeRecipe", "r", DRIVER_580));
     lab.apply(&resource("DriftWatch", "w", "recipe: r"));
     hosts[1].install_driver(OLD_DRIVER);
     hosts[1].log_xid(0, 79);
+    lab.turn_on_repair("auto", "checks: [{name: nccl, image: nccl, format: nccl}]");
+    lab.apply(&resource("NodeRepair", "check", "nodeName: gpu-1, action: Check"));
+    lab.set_repair("maxUnavailable: 3");
+    lab.end_check(&lab.await_check("gpu-1"), 0, "# Avg bus bandwidth    : 460");
     submit(&lab, "waits", "workers: 3, gpu: {count: 8}");
 
     let job = |name: &str, ports: Vec<u16>| {
@@ -83,7 +87,7 @@ fn every_panel_has_data_and_every_alert_watches_a_real_series() {
         .filter(|path| path.extension().unwrap() == "json")
         .map(|path| serde_json::from_slice(&fs::read(path).unwrap()).unwrap())
         .collect();
-    assert_eq!(dashboards.len(), 4);
+    assert_eq!(dashboards.len(), 5);
     for panel in dashboards.iter().flat_map(|dashboard| dashboard["panels"].as_array().unwrap()) {
         let query = text(&panel["targets"][0]["expr"]);
         assert_mentions(query, &["cluster=~\"$cluster\""]);
