@@ -54,15 +54,16 @@ pub(crate) fn run(keep: bool) {
         "Real: etcd, the Kubernetes API server, controller manager and scheduler, and all of Lattice."
     );
     println!(
-        "Simulated: the GPUs (NVML), each node's files, the kubelets and the model hub. No container runs."
+        "Simulated: the GPUs (NVML), each node's files, resets and reboots, the kubelets and the model hub. No container runs."
     );
     let lab = Lab::start();
     lab.open_for_jobs();
+    lab.turn_on_repair("auto", "");
     lab.apply(RECIPE);
     let _controller = lab.start_controller("");
     let hosts = ["gpu-1", "gpu-2", "gpu-3", "gpu-4"].map(|name| lab.add_node(name));
     hosts[2].install_driver(OLD_DRIVER);
-    let _agents: Vec<_> = hosts.iter().map(|host| lab.start_agent(host, "")).collect();
+    let _agents: Vec<_> = hosts.iter().map(|host| lab.start_repairing_agent(host, "")).collect();
 
     say("Four nodes of eight H100s. The recipe asks for driver 580, and gpu-3 has an older one.");
     let drift = lab.await_message("driftwatches/fleet", "3 of 4 nodes compliant, 1 non-compliant");
@@ -99,6 +100,13 @@ pub(crate) fn run(keep: bool) {
     show_placement(&lab, "finetune", 2);
     show(&lab, "why finetune");
     show(&lab, "get jobs");
+
+    say("Meanwhile gpu-3 is fenced, drained and rebooted. It returns once it has proved itself.");
+    hosts[2].await_calls(&["reboot"]);
+    show(&lab, "get repairs");
+    lab.reboot(&hosts[2]);
+    lab.await_fence("gpu-3", false);
+    show(&lab, "get repairs");
 
     say("A job that names a model takes no GPU until a node has fetched and verified it.");
     let hub = Hub::start();
