@@ -9,6 +9,7 @@ mod idle;
 mod kueue;
 mod plain_jobs;
 mod planner;
+mod repair;
 mod reporting;
 mod requests;
 
@@ -42,6 +43,8 @@ pub(crate) enum Benchmark {
     PlainJobs,
     /// One planning pass over a large fleet in memory
     Planner,
+    /// From a fatal Xid to the job running elsewhere, and to the node back in service
+    Repair,
 }
 
 /// Runs a command under GNU time. Returns how long it took, and its peak resident MiB.
@@ -93,6 +96,7 @@ impl Benchmark {
             Self::Diff => diff::run(),
             Self::PlainJobs => plain_jobs::run(),
             Self::Planner => planner::run(),
+            Self::Repair => repair::run(),
         }
     }
 }
