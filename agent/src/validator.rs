@@ -203,6 +203,7 @@ impl Validator {
             if word.is_some_and(|word| self.memory.baseline.accept(source, &word)) {
                 tracing::info!(source, "taking the hardware as it now is");
                 self.memory.inventory.reboot();
+                self.memory.baseline.accept_fans(&self.sensors.alarms());
             }
         }
     }

@@ -106,6 +106,11 @@ pub(crate) struct Gpu {
 }
 
 impl Gpu {
+    /// Cards such as the T4 and the L4 save power so.
+    pub(crate) fn narrows_while_idle(&self) -> bool {
+        self.architecture.as_deref().is_some_and(|name| name == "Turing" || name.starts_with("Ada"))
+    }
+
     /// The narrower of NVML's and the bus's: either side may be the one that notices.
     pub(crate) fn link_width(&self, bus: Option<&Bus>) -> Option<u32> {
         let on_bus = bus.and_then(|bus| bus.link_of(self.address)?.width);

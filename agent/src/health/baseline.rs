@@ -20,6 +20,7 @@ use crate::{
     host::{
         infiniband::{Port, Ports},
         pci::Address,
+        sensor::{Alarm, Part},
         storage::Mount,
     },
     probe::Observation,
@@ -43,6 +44,8 @@ pub(crate) struct Baseline {
     pub(super) ports: BTreeMap<String, KnownPort>,
     /// The paths of file systems that have been writable.
     pub(super) writable: BTreeSet<String>,
+    /// Fans that were in alarm when the hardware was accepted, as those of empty headers are.
+    absent_fans: BTreeSet<String>,
     pub(super) this_boot: ThisBoot,
 }
 
@@ -52,6 +55,7 @@ pub(super) struct ThisBoot {
     id: String,
     sampled: Timestamp,
     pub(super) counters: Counters,
+    has_unread_gpus: bool,
     /// The slots of the ports that it has had.
     ports: BTreeSet<String>,
     /// Block devices that only pods had mounted.
@@ -66,6 +70,9 @@ pub(super) struct KnownGpu {
     pub(super) serial: Option<String>,
     model: Option<String>,
     pub(super) pcie_width: Option<u32>,
+    /// Of a card that narrows its link while idle: its width in this boot when it last worked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) working_width: Option<u32>,
     pub(super) nvlinks: Option<u32>,
     pub(super) is_gone: bool,
     /// Probes in a row that have found it slowed for no stated cause.
@@ -81,6 +88,7 @@ pub(super) struct KnownPort {
     pub(super) rate: Option<u32>,
     pub(super) pcie_width: Option<u32>,
     pub(super) had_address: bool,
+    pub(super) had_driver: bool,
 }
 
 impl KnownGpu {
@@ -91,6 +99,7 @@ impl KnownGpu {
             serial: None,
             model: None,
             pcie_width: None,
+            working_width: None,
             nvlinks: None,
             is_gone: false,
             slowdowns: 0,
@@ -104,7 +113,12 @@ impl KnownGpu {
         self.uuid.clone_from(&gpu.uuid);
         self.serial.clone_from(&gpu.serial);
         self.model = gpu.model.clone().or(self.model.take());
-        self.pcie_width = self.pcie_width.max(gpu.link_width(observation.bus()));
+        let width = gpu.link_width(observation.bus());
+        self.pcie_width = self.pcie_width.max(width);
+        let is_working = gpu.load.utilization_percent > Some(0);
+        if gpu.narrows_while_idle() && (is_working || width == self.pcie_width) {
+            self.working_width = width;
+        }
         self.nvlinks = self.nvlinks.max(gpu.active_nvlinks);
         let is_slowed = super::throttling::is_slowed(gpu);
         self.slowdowns =
@@ -116,6 +130,7 @@ impl KnownPort {
     fn learn(&mut self, port: &Port) {
         self.name = port.name();
         self.card.clone_from(&port.card);
+        self.had_driver = port.has_driver;
         self.pcie_width = self.pcie_width.max(port.link.width);
         if port.is_up == Some(true) {
             self.was_up = true;
@@ -146,8 +161,20 @@ impl Baseline {
         is_new
     }
 
+    pub(crate) fn accept_fans(&mut self, alarms: &[Alarm]) {
+        let fans = alarms.iter().filter(|alarm| alarm.part == Part::Fan);
+        self.absent_fans = fans.map(|alarm| alarm.lasting_name().to_owned()).collect();
+    }
+
+    pub(super) fn is_accepted(&self, alarm: &Alarm) -> bool {
+        self.absent_fans.contains(alarm.lasting_name())
+    }
+
     fn forget(&mut self) {
-        *self = Self { accepted: std::mem::take(&mut self.accepted), ..Self::default() };
+        let pod_volumes = std::mem::take(&mut self.this_boot.pod_volumes);
+        let this_boot =
+            ThisBoot { id: self.this_boot.id.clone(), pod_volumes, ..ThisBoot::default() };
+        *self = Self { accepted: std::mem::take(&mut self.accepted), this_boot, ..Self::default() };
     }
 
     /// Of the NVLinks of the GPU at this address.
@@ -177,11 +204,16 @@ impl Baseline {
         }
         if self.this_boot.id != boot_id {
             self.this_boot = ThisBoot { id: boot_id.to_owned(), ..ThisBoot::default() };
+            self.gpus.iter_mut().for_each(|known| known.working_width = None);
         }
         let since_last = between(std::mem::replace(&mut self.this_boot.sampled, now), now);
         let sampling = Sampling { now, since_last, is_booting: is_booting(observation) };
         self.learn_gpus(observation);
-        links::sample(observation, &mut self.this_boot.counters, sampling);
+        // What was counted while NVML was not read, or while a new driver trained the links, has no rate.
+        let was_unread =
+            std::mem::replace(&mut self.this_boot.has_unread_gpus, observation.gpus.is_empty());
+        let of_gpus = Sampling { is_booting: sampling.is_booting || was_unread, ..sampling };
+        links::sample(observation, &mut self.this_boot.counters, of_gpus);
         if let Some(ports) = &observation.ports {
             self.learn_ports(ports);
             rdma::sample(ports, &mut self.this_boot.counters, sampling);
@@ -258,7 +290,11 @@ impl Baseline {
         if !own.is_empty() {
             self.writable.retain(|path| own.iter().any(|mount| mount.path == *path));
         }
-        let writable = own.iter().filter(|mount| mount.is_writable && !is_system(&mount.path));
-        self.writable.extend(writable.map(|mount| mount.path.clone()));
+        // Of several mounts at one path, the last hides the others.
+        let seen: BTreeMap<_, _> =
+            own.iter().map(|mount| (&mount.path, mount.is_writable)).collect();
+        let writable =
+            seen.into_iter().filter(|(path, is_writable)| *is_writable && !is_system(path));
+        self.writable.extend(writable.map(|(path, _)| path.clone()));
     }
 }

@@ -105,14 +105,30 @@ pub(super) fn findings(evidence: &Evidence<'_>) -> Vec<Check> {
             found.push(check);
         }
     }
-    found.extend(evidence.alarms.iter().map(of_sensor));
+    found.extend(
+        evidence.alarms.iter().filter(|alarm| !evidence.baseline.is_accepted(alarm)).map(of_sensor),
+    );
     found
 }
 
 fn logged(fault: &Fault<HostError>, evidence: &Evidence<'_>) -> Check {
     let HostError { kind, device, is_grave, text } = &fault.error;
     let device = device.as_deref().unwrap_or(NODE);
-    let is_tenants = evidence.baseline.this_boot.pod_volumes.contains(device)
+    // The kernel names a controller, such as nvme5, for an error of its namespace nvme5n1.
+    let is_on_it = |volume: &str| {
+        volume.strip_prefix(device).is_some_and(|rest| rest.is_empty() || rest.starts_with('n'))
+    };
+    let mut mounts = evidence.observation.machine.iter().flat_map(|machine| &machine.mounts);
+    let has_only_volumes =
+        evidence.baseline.this_boot.pod_volumes.iter().any(|volume| is_on_it(volume))
+            && !mounts.any(|mount| !mount.is_of_a_pod() && is_on_it(&mount.device));
+    // A local drive that fails is the node's fault, whoever uses it.
+    let is_local_drive = evidence
+        .observation
+        .machine
+        .iter()
+        .any(|machine| machine.local_drives.iter().any(|drive| drive == device));
+    let is_tenants = (has_only_volumes && !is_local_drive)
         || ["loop", "nbd", "rbd"].iter().any(|start| device.starts_with(start));
     let when = if fault.is_old { "before the agent started, " } else { "" };
     let is_grave = *is_grave && !fault.is_old && !is_tenants;

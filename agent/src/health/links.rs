@@ -74,17 +74,27 @@ pub(super) fn pcie(
 
 pub(super) fn of_gpu(gpu: &Gpu, id: &GpuId, evidence: &Evidence<'_>) -> Vec<Check> {
     let known = evidence.baseline.gpu(gpu.address);
-    let widths =
-        gpu.link_width(evidence.observation.bus()).zip(known.and_then(|known| known.pcie_width));
+    let bus = evidence.observation.bus();
+    let width = if gpu.narrows_while_idle() {
+        known.and_then(|known| known.working_width)
+    } else {
+        gpu.link_width(bus)
+    };
+    let widths = width.zip(known.and_then(|known| known.pcie_width));
     let mut found: Vec<_> =
         pcie(evidence, &id.address, "its", widths, |finding| finding.on(id)).collect();
     let remedy = "Reset the GPU, or reboot the node. If it happens again, have the board or the bridge inspected.";
 
-    // MIG turns them off.
+    // MIG turns them off, and with no switch between them, those of its peers too.
+    let may_lack_peers = bus.is_some_and(|bus| {
+        bus.nvswitches == 0
+            && (bus.gpus.iter().any(|other| other.passed_through)
+                || evidence.observation.gpus.iter().any(|other| other.mig_mode == Some(true)))
+    });
     let counts = gpu
         .active_nvlinks
         .zip(known.and_then(|known| known.nvlinks))
-        .filter(|_| gpu.mig_mode != Some(true));
+        .filter(|_| gpu.mig_mode != Some(true) && !may_lack_peers);
     if let Some((now, best)) = counts.filter(|(now, best)| now < best) {
         let (expected, actual) =
             (format!("{best} NVLinks"), format!("only {now} of its {best} NVLinks are up"));

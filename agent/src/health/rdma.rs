@@ -38,12 +38,35 @@ pub(super) fn sample(ports: &Ports, counters: &mut Counters, at: Sampling) {
 }
 
 pub(super) fn findings(evidence: &Evidence<'_>) -> Vec<Check> {
-    let Some(ports) = &evidence.observation.ports else { return Vec::new() };
+    let Some(ports) = &evidence.observation.ports else {
+        // Or a card that hangs would end its own findings.
+        let is_missed = evidence.observation.machine.is_some()
+            && evidence.baseline.ports.values().any(|known| known.was_up);
+        let finding = Finding::unknown(
+            "host",
+            "the host can be read",
+            "reading the RDMA ports did not finish",
+        );
+        let finding = finding
+            .needing(Action::Inspect)
+            .remedy("Look for the card's errors in the kernel log.", "a complete read");
+        return is_missed.then_some(finding).into_iter().collect();
+    };
     let mut found = Vec::new();
     for (slot, known) in evidence.baseline.ports.iter().filter(|(_, known)| known.was_up) {
         match ports.all.iter().find(|port| port.slot() == *slot) {
             Some(port) => found.extend(of_port(port, known, evidence)),
             None if ports.lent.contains(&known.card) => {}
+            None if known.had_driver && ports.without_driver.contains(&known.card) => {
+                let actual =
+                    format!("RDMA port {} is gone, since its card has no driver", known.name);
+                let finding = Finding::unknown("rdma-missing", "the port as it has been", actual)
+                    .about(&known.name);
+                found.push(finding.remedy(
+                    "Wait for the network's driver to be loaded again, or load it.",
+                    BY_RETURN,
+                ));
+            }
             None => {
                 let place = if known.name.starts_with(&known.card) {
                     String::new()

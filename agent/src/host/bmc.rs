@@ -13,12 +13,16 @@ const PROGRAMS: [&str; 3] = ["/usr/bin/ipmitool", "/usr/sbin/ipmitool", "/usr/lo
 pub(crate) const ARGUMENTS: [&str; 4] = ["-I", "open", "sdr", "elist"];
 
 /// States of discrete sensors, in lower case.
-const CRITICAL: [&str; 12] = [
+const CRITICAL: [&str; 16] = [
     "failure detected",
     "power supply ac lost",
     "ac lost or out-of-range",
     "transition to critical from less severe",
+    "transition to critical from non-recoverable",
     "transition to non-recoverable",
+    "transition to non-recoverable from less severe",
+    "drive fault",
+    "config error",
     "uncorrectable ecc",
     "ierr",
     "thermal trip",

@@ -53,12 +53,13 @@ impl Channel<'_> {
 
     fn temperature(&self) -> State {
         let has_alarm = self.any(&["crit_alarm", "emergency_alarm"]);
-        let is_critical =
-            match self.value("input").zip(self.value("crit").filter(|limit| *limit > 0)) {
-                Some((now, limit)) if has_alarm => now >= limit - COOLED,
-                Some((now, limit)) => (limit..HOTTEST).contains(&now),
-                None => has_alarm,
-            };
+        let is_critical = match (self.value("input"), self.value("crit")) {
+            // A limit that nobody has set, as on memory modules, keeps its alarm up.
+            (_, Some(limit)) if limit <= 0 => false,
+            (Some(now), Some(limit)) if has_alarm => now >= limit - COOLED,
+            (Some(now), Some(limit)) => (limit..HOTTEST).contains(&now),
+            _ => has_alarm,
+        };
         (is_critical && !self.any(&["fault"])).then_some("is at its critical temperature")
     }
 

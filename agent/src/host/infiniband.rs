@@ -32,6 +32,8 @@ pub(crate) struct Ports {
     pub(crate) all: Vec<Port>,
     /// The PCI functions that may be hidden from us, in a virtual machine or in a pod's network.
     pub(crate) lent: BTreeSet<String>,
+    /// The PCI functions that no driver has, if no port is left at all, as while the driver is replaced.
+    pub(crate) without_driver: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -40,8 +42,9 @@ pub(crate) struct Port {
     number: String,
     /// Its PCI function, or else its device's name. Names move up when a card vanishes.
     pub(crate) card: String,
-    /// It is no virtual function, and does not carry the host's own traffic.
+    /// It is no virtual function, is not lent to a pod, and does not carry the host's own traffic.
     pub(crate) is_for_jobs: bool,
+    pub(crate) has_driver: bool,
     state: Option<String>,
     /// Absent if that cannot be read.
     pub(crate) is_up: Option<bool>,
@@ -65,20 +68,36 @@ impl Port {
     }
 }
 
-/// Those with the default route, and the members of such a bond.
+/// The one with the default route, and those below it: a VLAN's, a bridge's or a bond's.
 fn host_interfaces(host: &Host) -> Vec<String> {
-    let routes = host.read("proc/net/route").unwrap_or_default();
-    let default = routes.lines().filter_map(|line| {
-        let mut fields = line.split_whitespace();
-        fields.next().filter(|_| fields.next() == Some("00000000"))
-    });
     // Rails that route by source have a default route each, after the host's own.
-    let with_members = |name: &str| {
-        let members =
-            host.value(format!("sys/class/net/{name}/bonding/slaves")).unwrap_or_default();
-        members.split_whitespace().chain([name]).map(str::to_owned).collect::<Vec<_>>()
+    let first_default = |file: &str, name_in: fn(&[&str]) -> Option<String>| {
+        let routes = host.read(file).ok()?;
+        routes.lines().find_map(|line| name_in(&line.split_whitespace().collect::<Vec<_>>()))
     };
-    default.take(1).flat_map(with_members).collect()
+    let of_version_4 = first_default("proc/net/route", |fields| match fields {
+        [name, "00000000", ..] => Some((*name).to_owned()),
+        _ => None,
+    });
+    let of_version_6 = || {
+        first_default("proc/net/ipv6_route", |fields| match fields {
+            [_, "00", .., name] if *name != "lo" => Some((*name).to_owned()),
+            _ => None,
+        })
+    };
+    let (mut pending, mut found) = (Vec::from_iter(of_version_4.or_else(of_version_6)), Vec::new());
+    while let Some(name) = pending.pop() {
+        if found.contains(&name) {
+            continue;
+        }
+        let folder = format!("sys/class/net/{name}");
+        let members = host.value(format!("{folder}/bonding/slaves")).unwrap_or_default();
+        let files = host.list(&folder).unwrap_or_default();
+        let lower = files.iter().filter_map(|file| file.strip_prefix("lower_"));
+        pending.extend(members.split_whitespace().chain(lower).map(str::to_owned));
+        found.push(name);
+    }
+    found
 }
 
 fn lent(host: &Host) -> BTreeSet<String> {
@@ -133,7 +152,15 @@ fn read_port(host: &Host, device: &str, number: &str, host_interfaces: &[String]
         .file_name()
         .and_then(|name| name.to_str())
         .filter(|name| name.parse::<Address>().is_ok());
-    let is_for_jobs = folder.join("physfn").symlink_metadata().is_err()
+    // A pod sets it up, and hands it back down and with no address.
+    let is_in_a_pod = |name: &String| {
+        host.path("sys/class/net").is_dir()
+            && !host.path(format!("sys/class/net/{name}")).exists()
+            && !card.path(format!("net/{name}")).exists()
+    };
+    let is_lent = is_roce && interface.as_ref().is_some_and(is_in_a_pod);
+    let is_for_jobs = !is_lent
+        && folder.join("physfn").symlink_metadata().is_err()
         && !interface.as_ref().is_some_and(|name| host_interfaces.contains(name));
     let counter = |file: &&str| Some((file.split_once('/')?.1.to_owned(), port.number(file)?));
     Port {
@@ -141,6 +168,7 @@ fn read_port(host: &Host, device: &str, number: &str, host_interfaces: &[String]
         number: number.to_owned(),
         card: function.unwrap_or(device).to_owned(),
         is_for_jobs,
+        has_driver: folder.join("driver").symlink_metadata().is_ok(),
         is_up: state.as_ref().map(is_up),
         rate: port.value("rate").and_then(|text| text.split([' ', '.']).next()?.parse().ok()),
         has_address: is_roce.then(|| has_address(&port, interface.as_deref())).flatten(),
@@ -160,7 +188,14 @@ pub(crate) fn read(host: &Host) -> Ports {
         let numbers = host.list(format!("{DEVICES}/{device}/ports")).unwrap_or_default();
         all.extend(numbers.iter().map(|number| read_port(host, device, number, &host_interfaces)));
     }
-    Ports { all, lent: lent(host) }
+    let without_driver = if all.is_empty() { without_driver(host) } else { BTreeSet::new() };
+    Ports { all, lent: lent(host), without_driver }
+}
+
+fn without_driver(host: &Host) -> BTreeSet<String> {
+    let folder = host.path("sys/bus/pci/devices");
+    let functions = host.list("sys/bus/pci/devices").unwrap_or_default().into_iter();
+    functions.filter(|name| folder.join(name).join("driver").symlink_metadata().is_err()).collect()
 }
 
 /// `NetworkTopology.infiniband`, so that a recipe can require enough fast ports.

@@ -18,3 +18,10 @@ pub(crate) struct Alarm {
     pub(crate) state: String,
     pub(crate) is_critical: bool,
 }
+
+impl Alarm {
+    /// Without hwmon's number for its chip, which a reboot can change.
+    pub(crate) fn lasting_name(&self) -> &str {
+        self.sensor.split_once('/').map_or(&self.sensor, |(_, rest)| rest)
+    }
+}

@@ -21,14 +21,19 @@ impl Mount {
     }
 }
 
-/// Local NVMe controllers that the kernel has given up on.
-pub(crate) fn dead_drives(host: &Host) -> Vec<String> {
+/// The NVMe controllers that are in the machine, and not across a fabric.
+pub(crate) fn local_drives(host: &Host) -> Vec<String> {
     let mut names = host.list(DRIVES).unwrap_or_default();
     names.retain(|name| {
-        let value = |file| host.value(format!("{DRIVES}/{name}/{file}"));
-        value("state").as_deref() == Some("dead")
-            && value("transport").is_none_or(|kind| kind == "pcie")
+        host.value(format!("{DRIVES}/{name}/transport")).is_none_or(|kind| kind == "pcie")
     });
+    names
+}
+
+/// Those that the kernel has given up on.
+pub(crate) fn dead_drives(host: &Host) -> Vec<String> {
+    let mut names = local_drives(host);
+    names.retain(|name| host.value(format!("{DRIVES}/{name}/state")).as_deref() == Some("dead"));
     names
 }
 

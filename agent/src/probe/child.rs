@@ -59,6 +59,7 @@ fn read_files(Request { host, wanted, .. }: &Request) {
         has_fabric_manager: has_silent_fabric.then(|| fabric_manager::is_running(host)).flatten(),
         damaged_memory: memory::with_uncorrected_errors(host),
         dead_drives: storage::dead_drives(host),
+        local_drives: storage::local_drives(host),
         mounts: storage::mounts(host),
     };
     let mut readings = os::read_files(host, wanted);

@@ -76,5 +76,6 @@ pub(crate) struct Machine {
     pub(crate) has_fabric_manager: Option<bool>,
     pub(crate) damaged_memory: Vec<String>,
     pub(crate) dead_drives: Vec<String>,
+    pub(crate) local_drives: Vec<String>,
     pub(crate) mounts: Vec<Mount>,
 }

@@ -66,9 +66,40 @@ fn hwmon_alarms_are_findings_and_unwired_or_unreadable_sensors_are_not() {
             "temperature fails inspect hwmon0/coretemp/temp1",
         ),
         (|host| host.set_hwmon(0, "temp1_crit_alarm=1"), ""),
+        (
+            |host| host.set_hwmon(3, "name=jc42 temp1_input=28500 temp1_crit=0 temp1_crit_alarm=1"),
+            "",
+        ),
         (|host| host.set_hwmon(1, "fan2_input=0 fan2_min=0 fan2_alarm=1 in3_alarm=1"), ""),
         (|host| host.set_hwmon(1, "temp4_input=127000 temp4_crit=100000 fan1_input=N/A"), ""),
     ]);
+}
+
+#[test]
+fn an_empty_fan_header_can_be_accepted() {
+    let host = known_host(1);
+    host.set_hwmon(1, "fan5_input=0 fan5_min=712 fan5_alarm=1");
+    assert_eq!(found(&host, ""), "fan fails inspect hwmon1/nct6779/fan5");
+    run(&mut host.agent("accept-hardware --state-dir state")).success();
+    assert_eq!(found(&host, ""), "");
+    host.set_hwmon(1, "fan1_input=0");
+    assert_eq!(found(&host, ""), "fan fails inspect hwmon1/nct6779/fan1");
+}
+
+#[test]
+fn a_pods_remote_volume_and_a_read_only_mount_over_a_writable_one_fail_no_node() {
+    let host = known_host(1);
+    let mounts = [
+        "/dev/md0 /data xfs rw 0 0",
+        "/dev/md0 /data xfs ro 0 0",
+        "/dev/nvme5n1 /var/lib/kubelet/pods/1/volumes/v ext4 rw 0 0",
+    ];
+    host.write("proc/1/mounts", &mounts.join("\n"));
+    host.write("sys/class/nvme/nvme5/transport", "tcp");
+    host.log(["critical medium error, dev nvme5n1, sector 8 op 0x0:(READ)"]);
+    assert_eq!(found(&host, ""), "nvme warns none nvme5");
+    host.write("sys/class/nvme/nvme5/transport", "pcie");
+    assert_eq!(found(&host, ""), "nvme fails replace nvme5");
 }
 
 #[test]
@@ -80,6 +111,10 @@ fn the_bmcs_alarms_are_findings() {
         ("PS2 Status | C9h | ok | 10.2 | Presence detected", ""),
         ("Could not open device at /dev/ipmi0", ""),
         ("FAN3 | 43h | lcr | 29.3 | 0 RPM", "fan fails inspect bmc/FAN3"),
+        (
+            "Riser | 90h | ok | 16.1 | Transition to Non-recoverable from less severe",
+            "sensor fails inspect bmc/Riser",
+        ),
         ("Inlet Temp | 04h | ucr | 7.1 | 48 degrees C", "temperature fails inspect bmc/Inlet Temp"),
         (
             "PS2 Status | C9h | ok | 10.2 | Presence detected, Failure detected",

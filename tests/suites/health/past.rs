@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use lattice_lab::{SimulatedHost, run};
+use lattice_lab::{Architecture, Behaviour, SimulatedHost, run};
 
 use super::{assert_each_is_found, found, known_host};
 use crate::support::{assert_mentions, check};
@@ -100,6 +100,68 @@ fn a_gpu_that_loses_something_fails_the_node() {
         (|host| host.write(&format!("{SECOND_GPU}/current_link_speed"), "2.5 GT/s PCIe"), ""),
         (take_out_second_gpu, "gpu-missing fails inspect 0000:28:00.0"),
     ]);
+}
+
+#[test]
+fn a_card_that_narrows_its_link_while_idle_is_judged_by_its_width_at_work() {
+    let host = SimulatedHost::new("n", 1);
+    host.change(|it| it.gpus[0].architecture = Architecture::Turing);
+    let narrow = "pcie-width fails reboot 0000:18:00.0";
+    for (utilization, width, expected) in
+        [(90, 16, ""), (0, 8, ""), (90, 8, narrow), (0, 8, narrow)]
+    {
+        host.change(|it| (it.gpus[0].utilization, it.gpus[0].pcie_width) = (utilization, width));
+        assert_eq!(found(&host, ""), expected);
+    }
+    host.reboot();
+    assert_eq!(found(&host, ""), "");
+}
+
+#[test]
+fn links_to_a_peer_in_mig_mode_and_errors_from_while_nvml_was_away_are_no_fault() {
+    let host = known_host(2);
+    host.change(|it| it.init = Behaviour::Fail(9));
+    assert_mentions(found(&host, ""), &["nvml unknown"]);
+    host.change(|it| (it.init, it.gpus[0].nvlink_recoveries) = (Behaviour::Answer, 18));
+    assert_eq!(found(&host, ""), "");
+
+    host.change(|it| (it.gpus[0].is_in_mig_mode, it.gpus[1].nvlinks) = (true, 0));
+    assert_eq!(found(&host, ""), "nvlink-down fails reset 0000:28:00.0");
+    host.remove("sys/bus/pci/devices/0000:05:00.0");
+    assert_eq!(found(&host, ""), "");
+}
+
+#[test]
+fn a_port_is_no_fault_when_a_pod_had_it_the_host_routes_over_it_or_its_driver_is_replaced() {
+    let host = SimulatedHost::new("n", 1);
+    host.port(0).make_roce("eth0");
+    host.port(1).make_roce("eth1");
+    host.port(2).set_on_card("driver", "");
+    host.write(
+        "proc/net/ipv6_route",
+        &format!("{0} 00 {0} 00 {0} 00000400 0 0 3 bond0.100", "0".repeat(32)),
+    );
+    host.write("sys/class/net/bond0.100/lower_bond0", "");
+    host.write("sys/class/net/bond0/lower_eth0", "");
+    host.remove("sys/class/net/eth1");
+    assert_eq!(found(&host, ""), "");
+    host.port(0).set_up(false);
+    host.write("sys/class/net/eth1/operstate", "down");
+    assert_eq!(found(&host, ""), "");
+
+    host.remove("sys/class/infiniband");
+    assert_eq!(found(&host, ""), "rdma-missing fails reboot mlx5_2/1");
+    fs::remove_file(host.root().join("sys/bus/pci/devices/0000:c2:00.0/driver")).unwrap();
+    assert_eq!(found(&host, ""), "rdma-missing unknown none mlx5_2/1");
+}
+
+#[test]
+fn a_port_that_never_answers_leaves_the_node_unknown() {
+    let host = known_host(1);
+    let state = host.root().join("sys/class/infiniband/mlx5_0/ports/1/state");
+    fs::remove_file(&state).unwrap();
+    run(std::process::Command::new("mkfifo").arg(state)).success();
+    assert_eq!(found(&host, "--probe-timeout 5s"), "host unknown inspect node");
 }
 
 #[test]
