@@ -8,7 +8,10 @@ use kube::{
     api::{DeleteParams, ListParams, PostParams, Preconditions},
 };
 use lattice_common::{
-    api::{NodeRepair, NodeRepairSpec, NodeReport, RepairAction, RepairMode, RepairPhase, names},
+    api::{
+        NodeRepair, NodeRepairSpec, NodeReport, RepairAction, RepairMode, RepairPhase,
+        RepairReason, names,
+    },
     cluster::{call, for_each_match, list_all},
     output,
 };
@@ -67,10 +70,16 @@ impl Options {
         for node in nodes {
             let spec =
                 NodeRepairSpec { node_name: node.clone(), action, when_idle: self.when_idle };
+            // One that was made before the node came to need a person cannot take over.
+            let needs_person = open.iter().any(|repair| {
+                repair.spec.node_name == node && repair.phase() == RepairPhase::NeedsPerson
+            });
             let is_same = |repair: &&NodeRepair| {
-                repair.spec == spec
-                    && is_asked_for(repair)
-                    && repair.phase() != RepairPhase::NeedsPerson
+                let may_start = match repair.phase() {
+                    RepairPhase::Pending => !needs_person || rollout.is_some(),
+                    phase => phase != RepairPhase::NeedsPerson,
+                };
+                repair.spec == spec && is_asked_for(repair) && may_start
             };
             if let Some(same) = open.iter().find(is_same) {
                 output::print(&format!("{node} has NodeRepair {} already", same.name_any()))?;
@@ -138,8 +147,10 @@ async fn cancel(api: &Api<NodeRepair>, mut open: Vec<NodeRepair>) -> anyhow::Res
 async fn cancel_one(api: &Api<NodeRepair>, mut repair: NodeRepair) -> anyhow::Result<String> {
     let name = repair.name_any();
     loop {
-        let has_acted = repair.status.as_ref().is_some_and(|status| !status.steps.is_empty());
-        if has_acted || !matches!(repair.phase(), RepairPhase::Pending | RepairPhase::Draining) {
+        let status = repair.status.clone().unwrap_or_default();
+        let is_waiting = matches!(status.phase, RepairPhase::Pending | RepairPhase::Draining)
+            || status.reason == Some(RepairReason::DrainBlocked);
+        if !status.steps.is_empty() || !is_waiting {
             return Ok(format!("stays, since it is {}", repair.phase()));
         }
         let as_seen = Preconditions { resource_version: repair.resource_version(), uid: None };

@@ -102,6 +102,9 @@ pub struct NodeRepairStatus {
     /// When the present wait began. Its deadline counts from here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Time>,
+    /// When its drain stopped waiting for work to finish.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moving_since: Option<Time>,
     /// From then on it is only a record.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub completion_time: Option<Time>,

@@ -76,13 +76,18 @@ impl<'a> Drain<'a> {
         self.awaited.is_empty() && self.others.is_empty()
     }
 
-    /// A pod that is stopping gets longer, since its grace period may be long.
-    pub(super) fn is_overdue(&self) -> bool {
+    pub(super) fn awaits_work(&self) -> bool {
+        !self.awaited.is_empty()
+    }
+
+    /// `moving_for` is how long nothing has been awaited. A pod that is stopping gets longer, since its grace period may be long.
+    pub(super) fn is_overdue(&self, moving_for: Option<Duration>) -> bool {
         let late = between(self.terms.deadline(), self.terms.now);
-        let allowed = EVICTING.min(self.terms.limit);
-        let is_stopping =
-            self.awaited.is_empty() && self.others.iter().any(|work| is_stopping(work));
-        late > allowed + if is_stopping { self.terms.limit } else { Duration::ZERO }
+        let Some(moving_for) = moving_for else { return !late.is_zero() };
+        let is_stopping = self.others.iter().any(|work| is_stopping(work));
+        let allowed = EVICTING.min(self.terms.limit)
+            + if is_stopping { self.terms.limit } else { Duration::ZERO };
+        late.min(moving_for) > allowed
     }
 
     pub(super) fn is_worth_filling(&self) -> bool {

@@ -16,7 +16,6 @@ use super::{
     Site,
     budget::Budget,
     history::{self, Cause, History},
-    ladder::CHECK_AGAIN,
     overview::Overview,
     settings::every,
     site::remedy,
@@ -25,6 +24,8 @@ use crate::fleet::suspicion;
 
 /// A node that has been idle for less may be between two jobs.
 const IDLE: Duration = Duration::from_secs(10);
+/// For a check that could not run.
+pub(super) const CHECK_AGAIN: Duration = Duration::from_hours(1);
 
 pub(super) fn is_due(check: &RepairCheck, history: &History<'_>, now: Timestamp) -> bool {
     every(check).is_some_and(|every| {
@@ -117,8 +118,7 @@ pub(super) fn repairs<'a>(overview: &Overview<'a>, budget: &mut Budget<'a>) -> V
         if settings.checks.is_empty() || history.open().next().is_some() {
             continue;
         }
-        let is_new = input.checks_since.is_some_and(|since| site.created() >= since);
-        if is_new && !history.has_one_since(site.created()) {
+        if overview.is_new(site) {
             made.push(repair(site, history, Cause::NewNode, RepairAction::Check));
             continue;
         }
@@ -128,7 +128,10 @@ pub(super) fn repairs<'a>(overview: &Overview<'a>, budget: &mut Budget<'a>) -> V
         if suspected(overview, site, &partners).is_some_and(|since| !history.has_one_since(since)) {
             checks.push((Cause::Suspect, site, history));
         } else if site.idle_for >= IDLE
-            && settings.checks.iter().any(|check| is_due(check, history, input.now))
+            && settings
+                .checks
+                .iter()
+                .any(|check| is_due(check, history, input.now) && overview.applies(check, site))
         {
             checks.push((Cause::Schedule, site, history));
         }

@@ -5,7 +5,7 @@ use std::{sync::LazyLock, time::Duration};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use lattice_common::{
-    api::{CheckResult, NodeRepair, NodeRepairStatus, RepairPhase, Time, names},
+    api::{CheckOutcome, CheckResult, NodeRepair, NodeRepairStatus, RepairPhase, Time, names},
     duration::between,
 };
 
@@ -70,6 +70,10 @@ pub(super) fn fences(repair: &NodeRepair, status: &NodeRepairStatus) -> bool {
     }
 }
 
+pub(super) fn has_failed_a_check(status: &NodeRepairStatus) -> bool {
+    status.checks.iter().any(|result| result.outcome == CheckOutcome::Failed)
+}
+
 pub(super) fn rollout(repair: &NodeRepair) -> Option<&str> {
     repair.labels().get(names::ROLLOUT_LABEL).map(String::as_str)
 }
@@ -119,7 +123,13 @@ impl<'a> History<'a> {
             return Some(active);
         }
         let Some(stopped) = self.needing_a_person() else {
-            return pending.min_by_key(|repair| Cause::of(repair) != Cause::Fault);
+            let of_fault = pending.clone().find(|repair| Cause::of(repair) == Cause::Fault);
+            let is_answer = |repair: &&NodeRepair| {
+                Cause::of(repair) == Cause::Person
+                    && of_fault.is_some_and(|fault| created(repair) >= created(fault))
+            };
+            // A fault goes before planned work, but not before what a person has asked for since.
+            return pending.clone().find(is_answer).or(of_fault).or(pending.next());
         };
         // Only a person who has named this very node, since it stopped, can mean to take over.
         let takes_over = |repair: &&NodeRepair| {

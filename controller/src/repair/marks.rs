@@ -33,8 +33,9 @@ pub(super) fn running_client(site: &Site<'_>) -> Option<String> {
         return Some(format!("the label {label} is still true"));
     }
     let mut pods = site.clients.iter();
-    let pod =
-        pods.find(|pod| pod.operand.as_deref().is_some_and(|label| CLIENTS.contains(&label)))?;
+    let pod = pods.find(|pod| {
+        pod.check.is_some() || pod.operand.as_deref().is_some_and(|label| CLIENTS.contains(&label))
+    })?;
     Some(format!("pod {}/{} still runs", pod.namespace, pod.name))
 }
 

@@ -1,4 +1,4 @@
-//! Repairing nodes. Each NodeRepair climbs a `ladder`: fence, `drain`, act, `verify`, return.
+//! Repairing nodes. Each NodeRepair climbs a `ladder`: fence, `drain`, act, verify, return.
 //!
 //! A `plan` is a pure function of what is stored, so a restart at any point changes nothing. It
 //! finds the repairs that are `due`, gives each its turn within the `budget`, and says what each
@@ -17,7 +17,6 @@ mod plan;
 mod settings;
 mod site;
 mod ticket;
-mod verify;
 
 pub(crate) use drain::Removal;
 pub(crate) use overview::Input;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use lattice_common::api::{CheckOutcome, NodeRepair, RepairAction, RepairPhase};
+use lattice_common::api::{CheckOutcome, NodeRepair, RepairCheck, RepairPhase, RepairReason};
 
 use super::{
     Settings, Site,
@@ -57,14 +57,14 @@ impl<'a> Overview<'a> {
         }
         histories.values_mut().for_each(History::sort);
 
-        let has_failed = |repair: &&NodeRepair| {
-            repair.is_open()
-                && repair.phase() == RepairPhase::NeedsPerson
-                && repair.spec.action != RepairAction::Drain
+        // It may have been taken over by one that failed too.
+        let failure = |repair: &'a Rc<NodeRepair>| {
+            let id =
+                history::rollout(repair).filter(|_| repair.phase() == RepairPhase::NeedsPerson)?;
+            let stopped = histories[repair.spec.node_name.as_str()].needing_a_person()?;
+            (history::status(repair).reason != Some(RepairReason::Drained)).then_some((id, stopped))
         };
-        let failed = input.repairs.iter().map(|repair| &**repair).filter(has_failed);
-        let stopped_rollouts =
-            failed.filter_map(|repair| Some((history::rollout(repair)?, repair))).collect();
+        let stopped_rollouts = input.repairs.iter().filter_map(failure).collect();
 
         let mut bandwidths: HashMap<_, Vec<_>> = HashMap::new();
         for check in &input.settings.checks {
@@ -101,6 +101,33 @@ impl<'a> Overview<'a> {
         (bandwidth < SLOW * median).then(|| {
             format!("{bandwidth} GB/s is slower than the {median} GB/s that nodes like it reach")
         })
+    }
+
+    pub(super) fn like_nodes(
+        &self,
+        site: &Site<'a>,
+    ) -> impl Iterator<Item = &'a Site<'a>> + use<'a> {
+        let (name, class) = (site.name(), site.class());
+        self.input
+            .sites
+            .values()
+            .filter(move |other| other.name() != name && other.class() == class)
+    }
+
+    /// A node with no like can be in no pair.
+    pub(super) fn applies(&self, check: &RepairCheck, site: &Site<'a>) -> bool {
+        !check.pair || self.like_nodes(site).next().is_some()
+    }
+
+    /// It has joined since checks were set, and no repair has taken it in hand.
+    pub(super) fn is_new(&self, site: &Site<'_>) -> bool {
+        let has_begun = |repair: &&NodeRepair| {
+            history::created(repair) >= site.created()
+                && history::status(repair).start_time.is_some()
+        };
+        !self.input.settings.checks.is_empty()
+            && self.input.checks_since.is_some_and(|since| site.created() >= since)
+            && !self.histories[site.name()].0.iter().any(has_begun)
     }
 
     pub(super) fn has_passed(&self, node: &str, check: &str) -> bool {

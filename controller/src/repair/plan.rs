@@ -71,8 +71,8 @@ pub(crate) fn plan<'a>(input: &'a Input<'a>) -> Plan<'a> {
         plan.carry_out(input, ladder);
     }
     plan.creations = due::repairs(&overview, &mut budget);
-    for repair in plan.creations.iter().filter(|repair| Cause::of(repair) == Cause::NewNode) {
-        plan.withheld.insert(repair.spec.node_name.clone(), "is new, and awaits its checks");
+    for site in input.sites.values().filter(|site| overview.is_new(site)) {
+        plan.withheld.insert(site.name().to_owned(), "is new, and awaits its checks");
     }
     plan
 }
@@ -181,7 +181,11 @@ impl<'a> Plan<'a> {
         let removals = drain.iter().flat_map(super::drain::Drain::removals);
         self.removals.extend(removals.map(|(pod, removal)| (pod, removal, repair)));
 
-        let gives_way = cause == Cause::Schedule;
+        let is_in_doubt = cause == Cause::Schedule && history::has_failed_a_check(&status);
+        if is_in_doubt && status.completion_time.is_none() {
+            self.withheld.insert(site.name().to_owned(), "has failed a check");
+        }
+        let gives_way = cause == Cause::Schedule && !is_in_doubt;
         if let Some(partner) =
             status.running.as_ref().and_then(|run| run.partner.clone()).filter(|_| !gives_way)
         {

@@ -20,6 +20,8 @@ pub(crate) struct Settings {
     pub(super) reboot_timeout: Duration,
     /// None, unless the mode is `auto`.
     pub(crate) checks: Vec<RepairCheck>,
+    /// There are some, and the mode keeps them from running.
+    pub(super) has_idle_checks: bool,
 }
 
 /// The CRD lets through only durations, so what does not parse is too long to count.
@@ -37,6 +39,7 @@ impl Settings {
         };
         Self {
             mode: given.mode,
+            has_idle_checks: given.mode != RepairMode::Auto && !given.checks.is_empty(),
             max_unavailable: max_unavailable.max(1),
             max_repairs: given.max_repairs as usize,
             window: parsed(&given.window),

@@ -40,7 +40,7 @@ pub(crate) struct Work<'a> {
 pub(crate) struct Site<'a> {
     pub(crate) node: &'a FleetNode,
     pub(crate) work: Vec<Work<'a>>,
-    /// The GPU Operator's pods, and others that stop by its labels.
+    /// The pods of checks, and those that stop by the GPU Operator's labels.
     pub(crate) clients: Vec<&'a PodInfo>,
     pub(crate) idle_for: Duration,
 }

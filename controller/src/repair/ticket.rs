@@ -30,7 +30,7 @@ pub(super) fn text(node: &str, why: &str, status: &NodeRepairStatus, may_check: 
             "It returns once it is compliant".to_owned()
         }
         Some(RepairReason::DrainBlocked) => "The repair goes on once they are gone".to_owned(),
-        Some(RepairReason::CheckNotRun) => {
+        Some(RepairReason::CheckNotRun) if may_check => {
             "This says nothing against the GPUs. It is tried again in an hour, or once the checks are edited".to_owned()
         }
         _ if may_check => format!("It stays fenced until `lattice node repair {node} --action check` passes"),

@@ -8579,6 +8579,11 @@ spec:
                 type: array
               message:
                 type: string
+              movingSince:
+                description: When its drain stopped waiting for work to finish.
+                format: date-time
+                nullable: true
+                type: string
               phase:
                 default: Pending
                 enum:

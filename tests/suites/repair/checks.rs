@@ -135,3 +135,20 @@ fn a_pair_that_fails_is_tried_with_other_partners_until_the_bad_node_is_known() 
     assert_mentions(await_person(&lab, &own("gpu-2", 1), "CheckFailed"), &["40 GB/s is below"]);
     assert_eq!(["gpu-1", "gpu-2", "gpu-3"].map(|node| lab.is_fenced(node)), [false, true, false]);
 }
+
+#[test]
+fn the_nodes_of_a_rollout_are_each_others_partners() {
+    let (lab, _controller, _fleet) = repairing_lab(2, "");
+    set_checks(&lab, "{name: fabric, image: nccl, pair: true}");
+    lab.lattice("node repair -l pool=h100 --action check").success();
+    for _ in 0..2 {
+        for pod in ["gpu-1", "gpu-2"].map(|node| lab.await_check(node)) {
+            lab.end_pod(&pod, 0);
+        }
+    }
+    until(
+        "its end",
+        || lab.lattice("get repairs").success(),
+        |shown| shown.matches("passed fabric").count() == 2,
+    );
+}

@@ -5,10 +5,8 @@ use std::fs;
 use lattice_lab::{eventually, until};
 use serde_json::json;
 
-use super::{FIRST_GPU, await_person, await_phase, own, repairing_lab};
+use super::{FIRST_GPU, WAIT_FOR_GO, await_person, await_phase, own, repairing_lab};
 use crate::support::{assert_mentions, await_controller_passes, await_passes, nodes_of, submit};
-
-const WAIT_FOR_GO: &str = "for _ in $(seq 900); do [ -e go ] && break; sleep 0.1; done";
 
 #[test]
 fn a_job_moves_its_node_is_reset_and_returns_and_a_repeat_offender_needs_a_person() {

@@ -12,6 +12,7 @@ use serde_json::Value;
 use crate::support::{resource, text};
 
 const FIRST_GPU: &str = "reset 0000:18:00.0";
+const WAIT_FOR_GO: &str = "for _ in $(seq 900); do [ -e go ] && break; sleep 0.1; done";
 
 fn repairing_lab(
     nodes: usize,

@@ -2,7 +2,7 @@
 
 use lattice_lab::{Lab, SimulatedHost, until};
 
-use super::repairing_lab;
+use super::{WAIT_FOR_GO, repairing_lab};
 use crate::support::{assert_mentions, await_controller_passes, nodes_of, submit, text};
 
 fn total_calls(hosts: &[SimulatedHost]) -> usize {
@@ -50,11 +50,16 @@ fn a_rollout_keeps_its_budget_over_a_restart_takes_idle_nodes_first_and_stops_no
 
 #[test]
 fn a_rollout_stops_at_a_failure_and_can_be_called_off() {
-    let (lab, controller, (hosts, _agents)) = repairing_lab(3, "");
+    let (lab, controller, (hosts, _agents)) = repairing_lab(3, "maxUnavailable: 3");
+    submit(&lab, "j", "workers: 2, gpu: {count: 8}");
+    let pods = lab.await_running("j", 2);
+    assert_eq!(nodes_of(&pods), ["gpu-1", "gpu-2"]);
+    hosts[2].script("reboot", &format!("{WAIT_FOR_GO}; echo not permitted; exit 1"));
+    lab.lattice("node repair -l pool=h100 --action reboot --when-idle").success();
     for host in &hosts {
-        host.script("reboot", "echo not permitted; exit 1");
+        lab.await_fence(host.name(), true);
     }
-    lab.lattice("node repair -l pool=h100 --action reboot").success();
+    std::fs::write(hosts[2].beside("go"), "").unwrap();
     let stopped = || {
         let repairs = lab.list("noderepairs");
         repairs
@@ -63,7 +68,10 @@ fn a_rollout_stops_at_a_failure_and_can_be_called_off() {
             .count()
     };
     until("the rollout to stop", stopped, |count| *count == 2);
-    lab.set_repair("maxUnavailable: 100%");
+    for pod in &pods {
+        lab.end_pod(pod, 0);
+        lab.await_fence(text(&pod["spec"]["nodeName"]), false);
+    }
     await_controller_passes(&controller, 3);
     assert_eq!(total_calls(&hosts), 1);
 

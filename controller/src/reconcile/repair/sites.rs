@@ -119,7 +119,8 @@ fn add_pods<'a>(
         .filter_map(|claim| claim.pod_uid.as_deref())
         .collect();
     let mut is_work_waiting = false;
-    for pod in context.index.pods.live().filter(|pod| !checks::is_ours(context, pod)) {
+    for pod in context.index.pods.live() {
+        let is_check = checks::is_ours(context, pod);
         let job = job_of(pod, jobs);
         let has_gpus = claimants.contains(pod.uid.as_str())
             || pod
@@ -130,12 +131,15 @@ fn add_pods<'a>(
             let is_planned =
                 job.and_then(LatticeJob::admission).is_some_and(|found| !found.nodes.is_empty());
             let is_waiting = (BINDING..HOPELESS).contains(&between(pod.created, context.now));
-            is_work_waiting |= has_gpus && is_waiting && !is_planned && pod.gate().is_none();
+            is_work_waiting |=
+                has_gpus && is_waiting && !is_planned && !is_check && pod.gate().is_none();
             continue;
         };
         let Some(site) = sites.get_mut(node.as_str()) else { continue };
         let is_hung = pod.deleting.is_some_and(|deadline| between(deadline, context.now) > HUNG);
-        if pod.role == Role::Daemon {
+        if is_check {
+            site.clients.push(pod);
+        } else if pod.role == Role::Daemon {
             site.clients.extend(pod.operand.as_ref().map(|_| &**pod));
         } else if pod.holds.is_none() && !is_hung && !pod.is_forced {
             site.work.push(of_pod(context, fleet, pod, job, has_gpus));

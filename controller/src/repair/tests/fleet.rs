@@ -121,6 +121,10 @@ impl Fleet {
             .is_some_and(|mark| mark.phase == RepairPhase::NeedsPerson)
     }
 
+    pub(super) fn set(&mut self, settings: Value) {
+        self.settings = from_json(settings);
+    }
+
     pub(super) fn ask(&mut self, node: usize, action: RepairAction) {
         let spec = NodeRepairSpec { node_name: name(node), action, when_idle: false };
         self.create(NodeRepair::new(&format!("asked-{}", self.made), spec));
@@ -145,6 +149,15 @@ impl Fleet {
     fn is_lost(&mut self) -> bool {
         self.losses.rotate_left(self.losses.len().min(1));
         self.losses.front() == Some(&true)
+    }
+
+    /// Of the first repair.
+    pub(super) fn pass_until(&mut self, phase: RepairPhase) {
+        let reached = (0..100).any(|_| {
+            self.pass();
+            self.repairs.first().is_some_and(|repair| repair.phase() == phase)
+        });
+        assert!(reached, "{:#?}", self.repairs);
     }
 
     /// Until nothing has changed for longer than a reboot takes.

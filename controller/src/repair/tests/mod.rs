@@ -75,3 +75,54 @@ fn a_node_that_needs_a_person_holds_up_planned_work_and_no_other_sick_node() {
     assert_eq!(fleet.machines[2].steps, 1);
     assert!(!(0..4).any(|node| fleet.is_fenced(node)));
 }
+
+#[test]
+fn a_part_to_replace_needs_a_person_although_a_reboot_has_ended_its_finding() {
+    let mut fleet = Fleet::new(2, json!({"mode": "auto"}));
+    fleet.machines[0].fault = Some(Fault { action: "reboot", cure: RepairAction::Replace });
+    fleet.pass_until(RepairPhase::Repairing);
+    fleet.machines[0].fault = Some(Fault { action: "replace", cure: RepairAction::Reboot });
+    fleet.settle();
+    assert!(fleet.machines[0].fault.is_none() && fleet.needs_person(0));
+}
+
+#[test]
+fn a_fault_that_can_be_mended_is_while_the_node_awaits_inspection() {
+    let mut fleet = Fleet::new(2, json!({"mode": "auto"}));
+    for action in ["inspect", "reset"] {
+        fleet.machines[0].fault = Some(Fault { action, cure: RepairAction::Reset });
+        fleet.settle();
+    }
+    assert!(fleet.machines[0].fault.is_none() && !fleet.is_fenced(0));
+}
+
+#[test]
+fn a_persons_repair_passes_one_that_a_mass_failure_has_paused() {
+    let mut fleet = Fleet::new(6, json!({"mode": "auto"}));
+    for node in 0..6 {
+        fleet.machines[node].fault = Some(Fault { action: "reset", cure: RepairAction::Reset });
+        if node == 1 {
+            (0..2).for_each(|_| fleet.pass());
+        }
+    }
+    fleet.settle();
+    assert!(fleet.was_paused && fleet.machines.iter().all(|machine| machine.steps == 0));
+    (0..2).for_each(|node| fleet.ask(node, RepairAction::Reset));
+    fleet.settle();
+    assert!(fleet.machines.iter().all(|machine| machine.steps == 1));
+}
+
+#[test]
+fn a_check_that_no_node_can_take_makes_no_repair_and_turning_the_mode_down_skips_none() {
+    let check = |pair: bool| json!([{"name": "c", "image": "i", "pair": pair, "every": "1h"}]);
+    let mut fleet = Fleet::new(1, json!({"mode": "auto", "checks": check(true)}));
+    fleet.settle();
+    assert!(fleet.repairs.is_empty());
+
+    fleet.set(json!({"mode": "auto", "checks": check(false)}));
+    fleet.machines[0].fault = Some(Fault { action: "reset", cure: RepairAction::Reset });
+    fleet.pass_until(RepairPhase::Verifying);
+    fleet.set(json!({"mode": "fence", "checks": check(false)}));
+    fleet.settle();
+    assert!(fleet.needs_person(0));
+}

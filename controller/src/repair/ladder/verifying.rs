@@ -4,20 +4,20 @@ use std::{collections::BTreeSet, time::Duration};
 
 use lattice_common::{
     api::{
-        CheckOutcome, CheckResult, CheckRun, RepairAction, RepairCheck, RepairPhase, RepairReason,
-        stored_time,
+        CheckOutcome, CheckResult, CheckRun, NodeRepair, RepairAction, RepairCheck, RepairPhase,
+        RepairReason, stored_time,
     },
     duration::{after, between, brief},
     text::{listed, shortened},
     verdict::{Check, Verdict},
 };
 
-use super::{
+use super::{IS_PARTNER, Ladder};
+use crate::repair::{
     Site,
     check_pod::{self, PodState},
     due,
     history::{self, Cause},
-    ladder::Ladder,
     output::{self, Judged},
     settings::timeout,
 };
@@ -41,13 +41,23 @@ impl<'a> Ladder<'a, '_> {
         if !self.site.is_proven() {
             return self.await_verdict();
         }
+        if let Some(action) = self.unforgotten() {
+            return self.hand_over(action);
+        }
+        // In `fence` mode a person mends the node, and its agent's verdict is the proof.
+        let is_only_fenced =
+            self.cause == Cause::Fault && self.status.steps.is_empty() && self.status.runs == 0;
+        if self.settings.has_idle_checks && !is_only_fenced {
+            let why = format!("Its checks cannot run, since repair.mode is {}", self.settings.mode);
+            return self.call_a_person(RepairReason::CheckNotRun, &why);
+        }
         let has_passed = |check: &RepairCheck| {
             self.results_of(check).any(|result| result.outcome == CheckOutcome::Passed)
         };
         let is_wanted = |check: &&RepairCheck| {
             let is_due =
                 self.cause != Cause::Schedule || due::is_due(check, self.history, self.now);
-            is_due && !has_passed(check) && (!check.pair || self.like_nodes().next().is_some())
+            is_due && !has_passed(check) && self.overview.applies(check, self.site)
         };
         match self.settings.checks.iter().find(is_wanted) {
             Some(check) => self.begin(check, checking),
@@ -135,27 +145,25 @@ impl<'a> Ladder<'a, '_> {
         }
     }
 
-    fn like_nodes(&self) -> impl Iterator<Item = &'a Site<'a>> + use<'a> {
-        let (name, class) = (self.site.name(), self.site.class());
-        let all = self.overview.input.sites.values();
-        all.filter(move |other| other.name() != name && other.class() == class)
+    /// It is idle, and in service or awaiting its own checks.
+    fn can_partner(&self, other: &Site<'_>) -> bool {
+        let is_available =
+            match self.overview.histories[other.name()].current().map(NodeRepair::phase) {
+                None | Some(RepairPhase::Pending) => !other.is_fenced(),
+                Some(phase) => phase == RepairPhase::Verifying,
+            };
+        is_available && other.is_idle() && other.is_usable()
     }
 
-    /// An idle node in service, or one that awaits its own checks. One that has passed comes first.
+    /// One that has passed comes first.
     fn partner(&self, check: &RepairCheck, checking: &BTreeSet<&str>) -> Option<&'a str> {
         let was_tried = |node: &str| {
             self.results_of(check).any(|result| result.partner.as_deref() == Some(node))
         };
         let is_free = |other: &&Site<'_>| {
-            let current = self.overview.histories[other.name()].current();
-            other.is_idle()
-                && other.is_usable()
-                && current
-                    .map_or(!other.is_fenced(), |repair| repair.phase() == RepairPhase::Verifying)
-                && !checking.contains(other.name())
-                && !was_tried(other.name())
+            self.can_partner(other) && !checking.contains(other.name()) && !was_tried(other.name())
         };
-        let free = self.like_nodes().filter(is_free).map(Site::name);
+        let free = self.overview.like_nodes(self.site).filter(is_free).map(Site::name);
         free.min_by_key(|node| !self.overview.has_passed(node, &check.name))
     }
 
@@ -163,7 +171,7 @@ impl<'a> Ladder<'a, '_> {
         let node = self.site.name();
         if checking.contains(node) {
             self.restart_clock_now_and_then();
-            return self.say("waiting while it is another node's partner in a check");
+            return self.say(IS_PARTNER);
         }
         let partner = check.pair.then(|| self.partner(check, checking)).flatten();
         if check.pair && partner.is_none() {
@@ -187,7 +195,8 @@ impl<'a> Ladder<'a, '_> {
 
     fn await_partner(&mut self, check: &'a RepairCheck) {
         let first = self.results_of(check).next().cloned();
-        let is_hopeless = self.like_nodes().count() <= usize::from(first.is_some());
+        let is_hopeless =
+            self.overview.like_nodes(self.site).count() <= usize::from(first.is_some());
         if !is_hopeless
             && self.cause != Cause::Schedule
             && self.waited() <= self.settings.drain_timeout
@@ -208,8 +217,8 @@ impl<'a> Ladder<'a, '_> {
 
     fn follow(&mut self, run: &CheckRun) {
         let partner = run.partner.as_deref().map(|node| self.overview.input.sites.get(node));
-        let has_lost_partner = partner
-            .is_some_and(|site| site.is_none_or(|site| !site.is_idle() || !site.is_usable()));
+        let has_lost_partner =
+            partner.is_some_and(|site| site.is_none_or(|site| !self.can_partner(site)));
         let Some(check) = self.settings.check(&run.name).filter(|_| !has_lost_partner) else {
             self.status.running = None;
             return;
@@ -218,9 +227,21 @@ impl<'a> Ladder<'a, '_> {
         let pods: Vec<_> = ranks
             .map(|rank| (self.overview.input.pod)(&check_pod::name(self.repair, rank)))
             .collect();
-        if let Some(judged) = self.judge(check, &pods) {
-            self.record(check, run.partner.clone(), judged);
+        let Some(mut judged) = self.judge(check, &pods) else { return };
+        let earlier = self.results_of(check).filter_map(|result| result.partner.as_ref());
+        let partners: Vec<_> = earlier.chain(&run.partner).collect();
+        // With no measurement and no good partner, the check itself may be what is broken.
+        let is_unfounded = partners.len() > 1
+            && judged.outcome == CheckOutcome::Failed
+            && judged.bandwidth.is_none()
+            && !partners.iter().any(|partner| self.overview.has_passed(partner, &check.name));
+        if is_unfounded {
+            judged = Judged::not_run(format!(
+                "it failed with two partners, neither of which has ever passed: {}",
+                judged.message
+            ));
         }
+        self.record(check, run.partner.clone(), judged);
     }
 
     /// The first pod reports, and either can fail the run.
