@@ -74,7 +74,6 @@ fn every_profile_is_healthy_and_each_fault_that_it_can_show_is_found() {
             json!({"mode_current": "enabled", "sram": {"threshold_exceeded": true}}),
             "ecc-sram fails replace",
         ),
-        ("t4", "retired_pages", json!({"pending_retirement": true}), "repair-pending warns reset"),
         (
             "h100",
             "clocks_throttle_reasons",

@@ -61,8 +61,7 @@ fn job_set(shared: &Path) -> Case {
 }
 
 fn pytorch_job(shared: &Path) -> Case {
-    let role =
-        json!({"restartPolicy": "Never", "template": template(shared, "pytorch", 8, UNTIL_TOLD)});
+    let role = json!({"replicas": 1, "restartPolicy": "Never", "template": template(shared, "pytorch", 8, UNTIL_TOLD)});
     let spec = json!({"pytorchReplicaSpecs": {"Master": role, "Worker": role}});
     Case {
         object: object("kubeflow.org/v1", "PyTorchJob", "bert", &spec),
