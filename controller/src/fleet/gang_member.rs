@@ -1,6 +1,10 @@
 //! What is kept of a pod that may belong to a gang of another kind than a LatticeJob.
 
-use std::collections::BTreeMap;
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, VecDeque},
+    rc::Rc,
+};
 
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, PodTemplateSpec, Volume};
 use kube::{ResourceExt, api::ObjectMeta};
@@ -33,7 +37,7 @@ pub(crate) struct GangMember {
 pub(crate) struct Gate {
     pub(crate) version: String,
     pub(crate) other_gates: Vec<String>,
-    pub(crate) template: PodTemplateSpec,
+    pub(crate) template: Rc<PodTemplateSpec>,
 }
 
 pub(crate) fn read_labels(metadata: &ObjectMeta) -> BTreeMap<String, String> {
@@ -46,7 +50,7 @@ pub(crate) fn read_labels(metadata: &ObjectMeta) -> BTreeMap<String, String> {
 pub(crate) fn for_placement(
     labels: Option<&BTreeMap<String, String>>,
     spec: &PodSpec,
-) -> PodTemplateSpec {
+) -> Rc<PodTemplateSpec> {
     let lean = |found: &Container| Container {
         resources: found.resources.clone(),
         restart_policy: found.restart_policy.clone(),
@@ -71,10 +75,24 @@ pub(crate) fn for_placement(
         ),
         ..PodSpec::default()
     };
-    PodTemplateSpec {
+    shared(PodTemplateSpec {
         metadata: Some(ObjectMeta { labels, ..ObjectMeta::default() }),
         spec: Some(spec),
-    }
+    })
+}
+
+/// A template takes kilobytes, and the pods of a gang or a sweep come together and are alike.
+fn shared(template: PodTemplateSpec) -> Rc<PodTemplateSpec> {
+    const REMEMBERED: usize = 8;
+    thread_local!(static RECENT: RefCell<VecDeque<Rc<PodTemplateSpec>>> = RefCell::default());
+    RECENT.with_borrow_mut(|recent| {
+        if let Some(known) = recent.iter().find(|known| ***known == template) {
+            return known.clone();
+        }
+        recent.truncate(REMEMBERED - 1);
+        recent.push_front(Rc::new(template));
+        recent[0].clone()
+    })
 }
 
 impl GangMember {

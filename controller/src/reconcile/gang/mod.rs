@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::ResourceExt;
 use lattice_common::{
-    api::{Backends, LatticeGang, LatticeJob, LatticeJobStatus},
+    api::{Backends, GangSlot, LatticeGang, LatticeJob, LatticeJobStatus},
     duration::between,
 };
 
@@ -30,7 +30,7 @@ use crate::{
     scheduler::Repairs,
     workload::{
         Gang, PodSet,
-        foreign::{self, ForeignGang, Owners, Plan, slots},
+        foreign::{self, ForeignGang, Owners, slots},
     },
     writer::Priority,
 };
@@ -56,7 +56,7 @@ struct Tracked {
     about: Option<ObjectReference>,
     empty_since: Option<Timestamp>,
     /// With a digest of what they were worked out from.
-    planned: Option<(u64, Plan, Rc<Shape>)>,
+    planned: Option<(u64, Vec<GangSlot>, Rc<Shape>)>,
     /// When a write of its record last showed.
     written: Option<Instant>,
     /// An admission whose write got no answer, and whose GPUs may have gone to others since.
@@ -145,7 +145,8 @@ impl GangReconciler {
                 writes::lift_gate(context, pod, "its claims ask for no GPU");
             }
         }
-        let mut offered = Gangs::default();
+        let mut offered =
+            Gangs { waiting: Vec::with_capacity(self.tracked.len()), ..Gangs::default() };
         let hangs = context.writes.queue.hangs(writes::KIND, context.writes.now);
         let around = Surroundings { context, fleet, hold, policy, repairs, hangs };
         let mut earlier = std::mem::take(&mut self.tracked);
@@ -405,15 +406,15 @@ impl Tracked {
             Gang { pod_sets, avoided_nodes, ..Gang::default() },
             volumes.collect(),
         ));
-        self.planned.insert((basis, plan, shape)).2.clone()
+        self.planned.insert((basis, slots::unplaced(&plan), shape)).2.clone()
     }
 
     fn admit(&mut self, context: &Context<'_>, queue: String, nodes: Vec<(String, u32)>) {
-        let Some(((_, plan, shape), record)) = self.planned.as_ref().zip(self.record.as_ref())
+        let Some(((_, unplaced, shape), record)) = self.planned.as_ref().zip(self.record.as_ref())
         else {
             return;
         };
-        let (slots, id) = (slots::of(plan, nodes), record.name_any());
+        let (slots, id) = (slots::of(unplaced, nodes), record.name_any());
         let mut terms = AdmissionTerms {
             queue: Some(queue),
             nodes: BTreeMap::new(),

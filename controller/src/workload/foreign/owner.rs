@@ -1,6 +1,6 @@
 //! What is kept of an object that owns pods.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, rc::Rc};
 
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use kube::api::ObjectMeta;
@@ -17,7 +17,7 @@ pub(crate) struct Role {
     /// Those that have yet to succeed.
     pub(crate) pods: u32,
     /// Kept only where its pods may appear after the gang is admitted.
-    pub(crate) template: Option<PodTemplateSpec>,
+    pub(crate) template: Option<Rc<PodTemplateSpec>>,
 }
 
 impl Role {

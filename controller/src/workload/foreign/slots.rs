@@ -7,27 +7,30 @@ use crate::fleet::{
     PodInfo,
     pods::{self, PodFacts},
 };
+use crate::workload::PodSet;
 
-/// `nodes` has those of each pod set of `plan` in turn.
-pub(crate) fn of(plan: &Plan, nodes: Vec<(String, u32)>) -> Vec<GangSlot> {
-    let (mut slots, mut nodes) = (Vec::new(), nodes.into_iter());
-    for (role, set) in plan {
+/// One for each pod set, with no node yet.
+pub(crate) fn unplaced(plan: &Plan) -> Vec<GangSlot> {
+    let slot = |(role, set): &(String, PodSet)| {
         let mut requests = set.template.spec.as_ref().map(pods::requests).unwrap_or_default();
         // Under DRA the pod has a claim, and no request.
         requests.extend(set.gpu.as_ref().map(|gpu| (gpu.resource(), gpu.count)));
         let milli_gpu = set.gpu.as_ref().map_or(0, |gpu| gpu.milli);
-        let mut left = set.count;
+        GangSlot { role: role.clone(), node: String::new(), pods: set.count, requests, milli_gpu }
+    };
+    plan.iter().map(slot).collect()
+}
+
+/// `nodes` has those of each pod set of `plan` in turn.
+pub(crate) fn of(unplaced: &[GangSlot], nodes: Vec<(String, u32)>) -> Vec<GangSlot> {
+    let (mut slots, mut nodes) = (Vec::new(), nodes.into_iter());
+    for whole in unplaced {
+        let mut left = whole.pods;
         while left > 0
             && let Some((node, pods)) = nodes.next()
         {
             left = left.saturating_sub(pods);
-            slots.push(GangSlot {
-                role: role.clone(),
-                node,
-                pods,
-                requests: requests.clone(),
-                milli_gpu,
-            });
+            slots.push(GangSlot { node, pods, ..whole.clone() });
         }
     }
     slots
