@@ -12,11 +12,13 @@ mod logs;
 mod node;
 mod prompt;
 mod render;
+mod simulate;
 mod storage;
 mod submit;
 mod suspend;
 mod target;
 mod ui;
+mod usage;
 mod why;
 
 use std::process::ExitCode;
@@ -65,6 +67,10 @@ enum Command {
     Diff(Box<diff::Options>),
     /// Prints the objects that jobs and services compile to, with no cluster
     Render(render::Options),
+    /// Says where the fleet's GPU-hours went
+    Usage(usage::Options),
+    /// Replays a trace of jobs through the planner, to try a policy or a fleet's size with no cluster
+    Simulate(Box<simulate::Options>),
     /// Repairs a node, overrides its checks for a while, or clears its logged faults
     #[command(subcommand)]
     Node(node::Command),
@@ -88,7 +94,13 @@ fn main() -> ExitCode {
 }
 
 async fn run(Arguments { command, target }: Arguments) -> anyhow::Result<Outcome> {
+    let has_csv = match &command {
+        Command::Get(options) => options.is_trace(),
+        other => matches!(other, Command::Usage(_)),
+    };
+    let target = target.with_format(has_csv)?;
     match command {
+        Command::Usage(options) => usage::run(&options, &target).await?,
         Command::Train(options) => return options.run(&target).await,
         Command::Diff(options) => return diff::run(*options, &target).await,
         Command::Serve(options) => options.run(&target).await?,
@@ -100,6 +112,7 @@ async fn run(Arguments { command, target }: Arguments) -> anyhow::Result<Outcome
         Command::Resume(named) => suspend::run(&named, false, &target).await?,
         Command::Delete(options) => delete::run(&options, &target).await?,
         Command::Render(options) => render::run(&options, &target).await?,
+        Command::Simulate(options) => simulate::run(&options, &target).await?,
         Command::Node(command) => node::run(command, &target).await?,
         Command::Install(options) => install::run(&options, &target).await?,
         Command::Uninstall(options) => install::uninstall::run(&options, &target).await?,

@@ -11,12 +11,30 @@ use lattice_common::{
 use lattice_controller::admission::Summary;
 use serde::Serialize;
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Chosen {
+    Table,
+    Json,
+    Yaml,
+    Csv,
+}
+
 #[derive(Debug, Clone, clap::Args)]
 pub(crate) struct Target {
     /// The namespace of jobs and services [default: the context's]
     #[arg(long, short, global = true, value_name = "NS")]
     pub(crate) namespace: Option<String>,
-    #[arg(long, short, global = true, default_value = "table", value_name = "FORMAT")]
+    /// csv is for `usage` and `get trace`
+    #[arg(
+        id = "output",
+        long,
+        short,
+        global = true,
+        default_value = "table",
+        value_name = "FORMAT"
+    )]
+    chosen: Chosen,
+    #[arg(skip)]
     pub(crate) output: Format,
     /// The controller's namespace
     #[arg(long, global = true, env = "LATTICE_NAMESPACE", default_value = names::DEFAULT_NAMESPACE, value_name = "NS")]
@@ -26,6 +44,21 @@ pub(crate) struct Target {
 }
 
 impl Target {
+    /// CSV takes the place of the table, for a command that has it.
+    pub(crate) fn with_format(self, has_csv: bool) -> anyhow::Result<Self> {
+        let output = match self.chosen {
+            Chosen::Csv if !has_csv => bail!("only `usage` and `get trace` have CSV output"),
+            Chosen::Table | Chosen::Csv => Format::Table,
+            Chosen::Json => Format::Json,
+            Chosen::Yaml => Format::Yaml,
+        };
+        Ok(Self { output, ..self })
+    }
+
+    pub(crate) fn wants_csv(&self) -> bool {
+        self.chosen == Chosen::Csv
+    }
+
     pub(crate) async fn client(&self) -> anyhow::Result<Client> {
         Ok(self.connection.client().await?)
     }

@@ -1,5 +1,6 @@
 //! `lattice why`. It reads the workload and the queues' summary, so one namespace's rights are enough.
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 use lattice_common::{
     api::{JobPhase, LatticeJob, LatticeJobSpec},
@@ -22,6 +23,11 @@ pub(crate) struct Answer {
     queue: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     jobs_ahead: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    estimated_start: Option<Timestamp>,
+    /// When it should start, or why that is not known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    outlook: Option<String>,
     /// How its last attempt ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     earlier: Option<String>,
@@ -48,6 +54,8 @@ pub(crate) async fn answer(found: &Found, target: &Target, client: &kube::Client
                 message: status.message,
                 queue: None,
                 jobs_ahead: None,
+                estimated_start: None,
+                outlook: None,
                 earlier: None,
             }
         }
@@ -92,6 +100,8 @@ async fn about_job(job: &LatticeJob, target: &Target, client: &kube::Client) -> 
         message: status.message,
         queue: status.queue,
         jobs_ahead: None,
+        estimated_start: None,
+        outlook: None,
         earlier,
     };
     if status.admission.is_none()
@@ -102,6 +112,8 @@ async fn about_job(job: &LatticeJob, target: &Target, client: &kube::Client) -> 
             Ok(summary) => {
                 if let Some((ahead, reason)) = summary.about(&job.uid().unwrap_or_default()) {
                     answer.jobs_ahead = Some(ahead);
+                    answer.estimated_start = summary.start_time(ahead);
+                    answer.outlook = summary.start(ahead, Timestamp::now());
                     if is_unwritten {
                         answer.phase = JobPhase::Queued.to_string();
                     }
@@ -130,6 +142,7 @@ impl Answer {
         };
         let earlier = self.earlier.as_ref().filter(|earlier| !self.message.contains(*earlier));
         let earlier = earlier.map(|how| format!("\nIts attempt before: {how}")).unwrap_or_default();
-        format!("{} is {}{queue}: {}{ahead}{earlier}", self.name, self.phase, self.message)
+        let outlook = self.outlook.as_ref().map(|when| format!("\n{when}.")).unwrap_or_default();
+        format!("{} is {}{queue}: {}{ahead}{outlook}{earlier}", self.name, self.phase, self.message)
     }
 }

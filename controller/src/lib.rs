@@ -4,12 +4,13 @@
 //!    known of each node, and `drift` compares that with recipes. `compile` makes a workload's
 //!    objects, `workload` gives its pod sets, `admission` plans, and `scheduler` turns a plan into
 //!    statuses. `lifecycle` follows attempts. `kueue`, `models`, `repair` and `storage` decide
-//!    their subjects.
+//!    their subjects. `accounting` books GPU-hours, and `simulation` replays a trace through the planner.
 //! 2. `cache` watches the cluster into memory.
 //! 3. `writer` carries out intents.
 //! 4. `reconcile` reads the cache, calls the decisions, and makes intents.
 //! 5. `manager` leads, and makes the passes.
 
+pub mod accounting;
 pub mod add_ons;
 pub mod admission;
 mod cache;
@@ -25,6 +26,7 @@ mod models;
 mod reconcile;
 mod repair;
 mod scheduler;
+pub mod simulation;
 pub mod storage;
 mod workload;
 mod writer;

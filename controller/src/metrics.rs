@@ -25,6 +25,8 @@ pub(crate) struct Metrics {
     pub(crate) queue_gpus: GaugeVec,
     pub(crate) queue_jobs: GaugeVec,
     pub(crate) unmet_gpus: GaugeVec,
+    pub(crate) gpus: GaugeVec,
+    pub(crate) lost_gpu_seconds: IntCounterVec,
     pub(crate) model_pinned: GaugeVec,
     pub(crate) model_nodes: GaugeVec,
     pub(crate) model_bytes: GaugeVec,
@@ -186,6 +188,17 @@ impl Metrics {
                 "GPUs of jobs that have quota and wait only for nodes",
                 &["queue", "model"],
             )?,
+            gpus: gauge(
+                "lattice_fleet_gpus",
+                "The fleet's GPUs by what they are doing",
+                &["state", "queue"],
+            )?,
+            lost_gpu_seconds: counter(
+                registry,
+                "lattice_lost_gpu_seconds_total",
+                "Work that was written off when its attempt was stopped",
+                &["state"],
+            )?,
             model_pinned: gauge(
                 "lattice_model_pinned",
                 "1 once a listed model has a commit",
@@ -226,6 +239,7 @@ impl Metrics {
         let of_queues =
             [&self.jobs, &self.policy_valid, &self.queue_gpus, &self.queue_jobs, &self.unmet_gpus];
         of_fleet.into_iter().chain(of_queues).for_each(GaugeVec::reset);
+        self.gpus.reset();
         self.write_backlog.reset();
         self.forget_models();
         self.repairs.reset();

@@ -28,6 +28,7 @@ mod proxy;
 pub mod real;
 pub mod release;
 mod repair;
+pub mod schedule;
 pub mod stack;
 mod wait;
 

@@ -5,6 +5,7 @@
 
 mod admission;
 mod agent;
+mod backfill;
 mod cache;
 mod console;
 mod daily_work;
@@ -38,8 +39,10 @@ mod rights;
 mod root;
 mod services;
 mod sick_nodes;
+mod simulate;
 mod stack;
 mod stopping;
 mod storage;
 mod support;
 mod terminal;
+mod usage;

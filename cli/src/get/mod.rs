@@ -4,6 +4,7 @@ mod gpus;
 pub(crate) mod models;
 mod nodes;
 mod repairs;
+mod trace;
 mod workloads;
 
 use lattice_common::{output::Table, quantity::decimal};
@@ -55,6 +56,14 @@ enum What {
     /// Project storage, and who has it attached
     #[command(alias = "storages")]
     Storage { name: Option<String> },
+    /// The GPU jobs that have ended, as CSV for `lattice simulate`
+    Trace,
+}
+
+impl Options {
+    pub(crate) fn is_trace(&self) -> bool {
+        matches!(self.what, What::Trace)
+    }
 }
 
 pub(crate) async fn run(
@@ -66,12 +75,12 @@ pub(crate) async fn run(
     let namespace = (!all_namespaces).then(|| target.namespace(&client));
     anyhow::ensure!(
         selector.is_none() || !matches!(what, What::Gpus { .. } | What::Models | What::Queues),
-        "a selector goes with jobs, services, storage, nodes or repairs"
+        "a selector goes with jobs, services, storage, nodes, repairs or a trace"
     );
     let labels = selector.as_deref().unwrap_or_default();
     let scope = |name| workloads::Scope { namespace, name, labels };
     match what {
-        What::Jobs { name } => workloads::jobs(&client, &scope(name), target.output).await,
+        What::Jobs { name } => workloads::jobs(&client, &scope(name), &target).await,
         What::Services { name } => workloads::services(&client, &scope(name), target.output).await,
         What::Gpus { prometheus } => gpus::run(&client, prometheus.as_ref(), target.output).await,
         What::Nodes { name } => nodes::run(&client, name.as_deref(), labels, target.output).await,
@@ -79,6 +88,7 @@ pub(crate) async fn run(
             repairs::run(&client, name.as_deref(), labels, target.output).await
         }
         What::Storage { name } => workloads::storage(&client, &scope(name), target.output).await,
+        What::Trace => trace::run(&client, &scope(None), target.output).await,
         What::Models => models::run(&client, target.output).await,
         What::Queues => queues(&client, &target).await,
     }

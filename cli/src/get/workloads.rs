@@ -10,7 +10,7 @@ use kube::{
     core::NamespaceResourceScope,
 };
 use lattice_common::{
-    api::{JobPhase, LatticeGang, LatticeJob, LatticeService, ProjectStorage},
+    api::{JobPhase, LatticeGang, LatticeJob, LatticeJobStatus, LatticeService, ProjectStorage},
     cluster::for_each_match,
     duration::{between, brief},
     output::{Format, Table},
@@ -19,7 +19,12 @@ use lattice_common::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{gangs, target::list_of};
+use crate::{
+    gangs,
+    target::{Target, list_of},
+};
+
+const LONGEST_MESSAGE: usize = 120;
 
 pub(super) struct Scope<'a> {
     /// Absent: all of them.
@@ -36,7 +41,7 @@ struct Row {
     object: serde_json::Value,
 }
 
-fn gang_row(mut gang: LatticeGang) -> Row {
+fn gang_row(mut gang: LatticeGang, message: String) -> Row {
     gang.metadata.managed_fields = None;
     let status = gang.status.clone().unwrap_or_default();
     let cells = vec![
@@ -48,7 +53,6 @@ fn gang_row(mut gang: LatticeGang) -> Row {
             .map(|start| brief(between(start.0, Timestamp::now())))
             .unwrap_or_default(),
     ];
-    let message = if status.phase == JobPhase::Running { String::new() } else { status.message };
     Row {
         name: gangs::title(&gang),
         cells,
@@ -58,30 +62,50 @@ fn gang_row(mut gang: LatticeGang) -> Row {
     }
 }
 
-pub(super) async fn jobs(client: &Client, scope: &Scope<'_>, format: Format) -> anyhow::Result<()> {
+pub(super) async fn jobs(
+    client: &Client,
+    scope: &Scope<'_>,
+    target: &Target,
+) -> anyhow::Result<()> {
+    // Without native admission there is no summary, and no start time to show.
+    let summary = target.summary(client).await.unwrap_or_default();
+    let message = |uid: Option<&str>, status: LatticeJobStatus| {
+        let waits = status.admission.is_none()
+            && matches!(status.phase, JobPhase::Queued | JobPhase::Preempted);
+        let start =
+            uid.filter(|_| waits).and_then(|uid| summary.brief_start(uid, Timestamp::now()));
+        match (status.phase, start) {
+            (JobPhase::Running | JobPhase::Succeeded, _) => String::new(),
+            (_, Some(start)) => format!("{}; {start}", shortened(&status.message, LONGEST_MESSAGE)),
+            (_, None) => shortened(&status.message, LONGEST_MESSAGE),
+        }
+    };
     let row = |job: &LatticeJob| {
         let (status, now) = (job.status.clone().unwrap_or_default(), Timestamp::now());
-        let ran = status
-            .start_time
-            .map(|start| brief(between(start.0, status.completion_time.map_or(now, |end| end.0))));
-        let is_well = matches!(status.phase, JobPhase::Running | JobPhase::Succeeded);
+        let ran = status.start_time.as_ref().map(|start| {
+            brief(between(start.0, status.completion_time.as_ref().map_or(now, |end| end.0)))
+        });
         let columns = vec![
             format!("{}/{}", status.active + status.succeeded, job.spec.workers),
             job.spec.gpu.as_ref().map(ToString::to_string).unwrap_or_default(),
             status.phase.to_string(),
             ran.unwrap_or_default(),
         ];
-        (columns, if is_well { String::new() } else { status.message })
+        (columns, message(job.metadata.uid.as_deref(), status))
     };
     let mut others = Vec::new();
     if scope.labels.is_empty() {
         others = gangs::list(client, scope.namespace, scope.name.as_deref())
             .await?
             .into_iter()
-            .map(gang_row)
+            .map(|gang| {
+                let status = gang.status.clone().unwrap_or_default();
+                let message = message(gang.metadata.name.as_deref(), status);
+                gang_row(gang, message)
+            })
             .collect();
     }
-    show(client, scope, format, &["WORKERS", "GPU", "PHASE", "DURATION"], row, others).await
+    show(client, scope, target.output, &["WORKERS", "GPU", "PHASE", "DURATION"], row, others).await
 }
 
 pub(super) async fn services(
@@ -95,7 +119,7 @@ pub(super) async fn services(
         let ready = format!("{}/{}", status.ready_replicas, status.replicas);
         (
             vec![ready, gpu, status.phase.to_string(), status.address.unwrap_or_default()],
-            status.message,
+            shortened(&status.message, LONGEST_MESSAGE),
         )
     };
     show(client, scope, format, &["READY", "GPU", "PHASE", "ADDRESS"], row, Vec::new()).await
@@ -117,7 +141,7 @@ pub(super) async fn storage(
                 allows,
                 listed(&status.used_by, 3),
             ],
-            status.message,
+            shortened(&status.message, LONGEST_MESSAGE),
         )
     };
     show(
@@ -182,7 +206,7 @@ where
     for Row { name, cells, message, metadata, object } in own.chain(others) {
         let age = metadata.creation_timestamp.map(|time| brief(between(time.0, Timestamp::now())));
         let leading = metadata.namespace.filter(|_| namespace.is_none()).into_iter().chain([name]);
-        table.row(leading.chain(cells).chain([age.unwrap_or_default(), shortened(&message, 120)]));
+        table.row(leading.chain(cells).chain([age.unwrap_or_default(), message]));
         objects.push(object);
     }
     Ok(format.print_with(&list_of(&objects), || table.to_string())?)

@@ -8,7 +8,7 @@ use kube::{
     runtime::watcher::{Config, Event},
 };
 use lattice_common::{
-    api::{JobPhase, JobStorage, JobVolume, LatticeJob, LatticeJobSpec},
+    api::{JobPhase, JobStorage, JobTopology, JobVolume, LatticeJob, LatticeJobSpec, names},
     cluster::{self, call},
     output::Outcome,
     quantity::Quantity,
@@ -52,6 +52,9 @@ pub(crate) struct Train {
     /// Let jobs of higher priority stop it; it then goes back to the queue
     #[arg(long)]
     preemptible: bool,
+    /// Wait until nodes with one value of this label, such as that of racks, have room for all workers
+    #[arg(long, value_name = "LABEL")]
+    within: Option<String>,
     /// Delete it so long after it has ended, such as 24h
     #[arg(long, value_name = "DURATION", value_parser = lattice_common::duration::parse)]
     ttl: Option<std::time::Duration>,
@@ -61,6 +64,12 @@ pub(crate) struct Train {
     /// Wait for its end, and exit with status 1 if it fails
     #[arg(long, conflicts_with = "dry_run")]
     wait: bool,
+}
+
+fn sign(job: &mut LatticeJob, user: Option<String>) {
+    job.annotations_mut()
+        .extend(user.clone().map(|user| (names::SUBMITTER_ANNOTATION.to_owned(), user)));
+    job.spec.owner = user;
 }
 
 impl Train {
@@ -95,6 +104,7 @@ impl Train {
                     .ttl
                     .map(|ttl| ttl.as_secs().try_into().unwrap_or(u32::MAX)),
                 preemptible: self.preemptible,
+                topology: self.within.clone().map(|label| JobTopology { required: Some(label) }),
                 models: shared.models.clone(),
                 attachments: shared.attachments.clone(),
                 image_pull_secrets: shared.pull_secrets(),
@@ -120,7 +130,7 @@ impl Train {
         namespace: &str,
     ) -> anyhow::Result<LatticeJob> {
         let mut job = self.checked_job(Some(namespace))?;
-        job.spec.owner = who_am_i(client).await?;
+        sign(&mut job, who_am_i(client).await?);
         create(&Api::namespaced(client.clone(), namespace), &job).await
     }
 
@@ -148,7 +158,7 @@ impl Train {
         let api = Api::namespaced(client.clone(), target.namespace(&client));
         let owner = who_am_i(&client).await?;
         for job in &mut jobs {
-            job.spec.owner.clone_from(&owner);
+            sign(job, owner.clone());
             let created = create(&api, job).await?;
             target
                 .output

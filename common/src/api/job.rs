@@ -145,6 +145,17 @@ pub struct LatticeJobSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub resource_claims: Vec<super::PodClaim>,
+    /// How close together its workers must be.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topology: Option<JobTopology>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct JobTopology {
+    /// A node label, such as that of racks. The job waits until nodes with one value of it have room for all its workers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 317))]
+    pub required: Option<String>,
 }
 
 fn one() -> u32 {
@@ -273,6 +284,9 @@ pub struct LatticeJobStatus {
     /// Fixed at the first admission.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue: Option<String>,
+    /// When a waiting job should start, if all work runs to its timeout. Absent if that is not known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimated_start: Option<Time>,
     /// When a worker first ran.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start_time: Option<Time>,
@@ -326,6 +340,19 @@ pub struct Admission {
     /// Set while the attempt's pods are being stopped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ending: Option<Ending>,
+    /// Set if it runs on room that is reserved for another job. It is stopped if it could outlast that job's wait.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backfill: Option<Box<Backfill>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Backfill {
+    /// The UID of that job.
+    pub reserved_for: String,
+    /// When that job was to start. Absent if that was not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Time>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -60,6 +60,8 @@ pub const QUEUES_KEY: &str = "policy.yaml";
 /// What tenants may read about queues and waiting, in the controller's namespace.
 pub const SUMMARY_CONFIG_MAP: &str = "lattice-summary";
 pub const SUMMARY_KEY: &str = "summary.json";
+/// On a LatticeJob. A policy lets it name only the user who creates the job.
+pub const SUBMITTER_ANNOTATION: &str = "lattice.dev/submitted-by";
 
 /// The models that agents are to keep, in the controller's namespace.
 pub const MODELS_CONFIG_MAP: &str = "lattice-models";

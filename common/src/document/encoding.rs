@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::MAX_BYTES;
 
 /// An error has its line.
-pub(super) fn to_text(bytes: &[u8]) -> Result<Cow<'_, str>, (usize, String)> {
+pub fn to_text(bytes: &[u8]) -> Result<Cow<'_, str>, (usize, String)> {
     if bytes.len() > MAX_BYTES {
         return Err((1, format!("the file is larger than {} MiB", MAX_BYTES >> 20)));
     }

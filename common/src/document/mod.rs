@@ -10,6 +10,7 @@ mod tree;
 use std::{fmt, rc::Rc};
 
 pub use decode::Strictness;
+pub use encoding::to_text;
 use serde::de::DeserializeOwned;
 pub(crate) use tree::Node;
 

@@ -33,10 +33,15 @@ pub(crate) fn never_fits(gang: &Shape, ledger: &Ledger<'_>) -> Option<String> {
     gang.pod_sets().find_map(|set| {
         let fit = survey(set, &ledger.need(set), ledger).fit_ever;
         (fit < set.workers).then(|| format!(
-            "It can never fit this cluster, which when empty and healthy has room for {fit} of its {}",
-            counted(set.workers, "worker")
+            "It can never fit this cluster, which when empty and healthy has room for {fit} of its {}{}",
+            counted(set.workers, "worker"),
+            within_domain(set)
         ))
     })
+}
+
+fn within_domain(shape: &Shape) -> String {
+    shape.required_level.as_ref().map(|label| format!(" within one {label}")).unwrap_or_default()
 }
 
 fn explain_wait(
@@ -76,7 +81,7 @@ fn explain_wait(
 
 #[derive(Default)]
 struct Survey<'a> {
-    /// Workers that fit now, and that would on empty nodes.
+    /// Workers that fit now, and that would on empty nodes: in the best domain, if it requires one.
     fit_now: u32,
     fit_ever: u32,
     most_on_a_node: u32,
@@ -92,6 +97,7 @@ struct Survey<'a> {
 fn survey<'a>(shape: &'a Shape, need: &Requests, ledger: &'a Ledger<'_>) -> Survey<'a> {
     let mut survey = Survey::default();
     let gpu_resource = shape.gpu.resource();
+    let mut by_domain: BTreeMap<_, (u32, u32)> = BTreeMap::new();
     for site in &ledger.sites {
         let lacking_model = match shape.mismatch(site) {
             Some(Mismatch::Model { name, version }) => {
@@ -121,14 +127,18 @@ fn survey<'a>(shape: &'a Shape, need: &Requests, ledger: &'a Ledger<'_>) -> Surv
         };
         let mut mended = site.total.clone();
         mended.add(ledger.known_resource(devices::WHOLE), site.missing_gpus);
-        survey.fit_ever += fits(&mended);
+        let domain = shape.required_level.as_ref().and_then(|label| site.labels.get(label));
+        let (fit_now, fit_ever) = by_domain.entry(domain).or_default();
+        *fit_ever += fits(&mended);
+        survey.fit_ever = survey.fit_ever.max(*fit_ever);
         survey.most_on_a_node = survey.most_on_a_node.max(fits(&site.total));
         if let Some(why) = site.unfit_for(shape).or(lacking_model.as_ref()) {
             survey.unfit.push(format!("{} {}", site.name, shortened(why, 260)));
             continue;
         }
         survey.suspect = survey.suspect.or(site.is_suspect.then_some(site.name));
-        survey.fit_now += fits(&site.free);
+        *fit_now += fits(&site.free);
+        survey.fit_now = survey.fit_now.max(*fit_now);
         let free = site.free.get(MILLI_GPU).max(0);
         (survey.free_milli, survey.most_free_milli) =
             (survey.free_milli + free, survey.most_free_milli.max(free));
@@ -208,5 +218,5 @@ fn capacity(gang: &Shape, ledger: &Ledger<'_>) -> String {
         decimal(survey.free_milli),
         decimal(survey.most_free_milli)
     ));
-    format!("{text}: {}", causes.join("; "))
+    format!("{text}{}: {}", within_domain(shape), causes.join("; "))
 }

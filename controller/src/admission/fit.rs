@@ -9,8 +9,10 @@ use std::{
 };
 
 use super::{
-    Ledger, Shape,
+    Ledger, Policy, Shape,
+    ledger::Holding,
     resources::{CPU, MEMORY, PODS, Requests, Resources},
+    topology::{Assignment, Topology},
 };
 
 /// A ranking by load looks no further than this.
@@ -19,8 +21,14 @@ const MOST_RANKED: usize = 256;
 /// So many selections are matched with every node in one go, and the others as they are needed.
 const JUDGED_AT_ONCE: usize = 4;
 
-/// Workers for each site.
-pub(super) type Assignment = Vec<(usize, u32)>;
+/// No limit on how far a gang may spread, beyond its own.
+pub(super) const ANY_SCOPE: usize = usize::MAX;
+
+#[derive(Default)]
+pub(super) struct Placed {
+    pub(super) sites: Assignment,
+    pub(super) holding: Holding,
+}
 
 /// A shape, in the ledger's terms.
 pub(super) struct PodSetRequest<'a> {
@@ -29,9 +37,10 @@ pub(super) struct PodSetRequest<'a> {
     selection: usize,
     /// The demands of its gang's other pod sets.
     others: Range<usize>,
-    /// Nothing is freed during a pass, so these stay true.
-    no_room: bool,
-    no_single_domain: bool,
+    /// The levels within which it may be placed, narrowest first.
+    pub(super) scopes: Vec<Option<usize>>,
+    /// So many of those have no room. Nothing is freed during a pass, so that stays true.
+    full_scopes: usize,
 }
 
 struct Selection<'a> {
@@ -40,7 +49,7 @@ struct Selection<'a> {
     by_cards: bool,
     /// By site, filled as needed.
     allows: Vec<Option<bool>>,
-    /// Free amount, domain and site.
+    /// Free amount, rank in the topology, and site.
     open: Option<BTreeSet<(i64, usize, usize)>>,
 }
 
@@ -48,8 +57,7 @@ pub(super) struct FreeCapacity<'a> {
     pub(super) ledger: &'a Ledger<'a>,
     pub(super) demands: Vec<PodSetRequest<'a>>,
     free: Vec<Resources>,
-    /// Zero for a site that is in none.
-    domains: Vec<usize>,
+    pub(super) topology: Topology<'a>,
     selections: Vec<Selection<'a>>,
     /// Where each site is in the selections' sets.
     entries: Vec<Vec<(usize, i64)>>,
@@ -90,11 +98,8 @@ impl PodSetRequest<'_> {
 }
 
 impl<'a> FreeCapacity<'a> {
-    pub(super) fn new(
-        ledger: &'a Ledger<'a>,
-        shapes: &[&'a Shape],
-        topology_label: Option<&str>,
-    ) -> Self {
+    pub(super) fn new(ledger: &'a Ledger<'a>, shapes: &[&'a Shape], policy: &'a Policy) -> Self {
+        let mut topology = Topology::new(ledger, policy);
         let (mut selections, mut numbers) = (Vec::new(), HashMap::new());
         let mut demand = |shape: &'a Shape| {
             let need = ledger.need(shape);
@@ -114,8 +119,8 @@ impl<'a> FreeCapacity<'a> {
                 need,
                 selection,
                 others: 0..0,
-                no_room: false,
-                no_single_domain: topology_label.is_none() || shape.workers == 1,
+                scopes: topology.scopes(ledger, shape),
+                full_scopes: 0,
             }
         };
         let mut demands: Vec<_> = shapes.iter().copied().map(&mut demand).collect();
@@ -135,19 +140,14 @@ impl<'a> FreeCapacity<'a> {
         let least = [CPU, MEMORY, PODS].map(|resource| {
             (resource, demands.iter().map(|demand| needed(demand, resource)).min().unwrap_or(0))
         });
-        let mut domain_numbers = HashMap::new();
-        let domains = ledger.sites.iter().enumerate().map(|(index, site)| {
+        for index in 0..ledger.sites.len() {
             // While its labels are in the processor's cache, which a large fleet's do not all fit.
             for selection in selections.iter_mut().take(JUDGED_AT_ONCE) {
                 selection.allows(ledger, index);
             }
-            let next = domain_numbers.len() + 1;
-            topology_label
-                .and_then(|label| site.labels.get(label))
-                .map_or(0, |value| *domain_numbers.entry(value).or_insert(next))
-        });
+        }
         Self {
-            domains: domains.collect(),
+            topology,
             free: ledger.sites.iter().map(|site| site.free.clone()).collect(),
             entries: vec![Vec::new(); ledger.sites.len()],
             ledger,
@@ -161,8 +161,9 @@ impl<'a> FreeCapacity<'a> {
         &self.free[site]
     }
 
-    pub(super) fn free_amount(&self, demand: usize, site: usize) -> i64 {
-        self.selections[self.demands[demand].selection].amount(&self.free[site])
+    /// How much a room has of what nodes are ranked by for this demand.
+    pub(super) fn amount(&self, demand: usize, room: &Resources) -> i64 {
+        self.selections[self.demands[demand].selection].amount(room)
     }
 
     pub(super) fn allows(&mut self, demand: usize, site: usize) -> bool {
@@ -176,29 +177,30 @@ impl<'a> FreeCapacity<'a> {
     /// What is taken may be more than is free: that keeps it for whoever is waiting for the rest.
     pub(super) fn take(&mut self, site: usize, allocation: &Resources) {
         self.free[site] -= allocation;
-        let (usable, domain) = (self.is_usable(site), self.domains[site]);
+        let (usable, rank) = (self.is_usable(site), self.topology.ranks[site]);
         self.entries[site].retain_mut(|(selection, amount)| {
             let selection = &mut self.selections[*selection];
             let left = selection.amount(&self.free[site]);
             let open = selection.open.get_or_insert_default();
-            open.remove(&(std::mem::replace(amount, left), domain, site));
-            usable && left > 0 && open.insert((left, domain, site))
+            open.remove(&(std::mem::replace(amount, left), rank, site));
+            usable && left > 0 && open.insert((left, rank, site))
         });
     }
 
+    /// The site's place in a selection's set, if it belongs there.
+    fn enter(&mut self, number: usize, site: usize) -> Option<(i64, usize, usize)> {
+        let amount = self.selections[number].amount(&self.free[site]);
+        let belongs =
+            amount > 0 && self.is_usable(site) && self.selections[number].allows(self.ledger, site);
+        belongs.then(|| {
+            self.entries[site].push((number, amount));
+            (amount, self.topology.ranks[site], site)
+        })
+    }
+
     fn index(&mut self, number: usize) {
-        let mut open = Vec::new();
-        for site in 0..self.free.len() {
-            let amount = self.selections[number].amount(&self.free[site]);
-            if amount > 0
-                && self.is_usable(site)
-                && self.selections[number].allows(self.ledger, site)
-            {
-                open.push((amount, self.domains[site], site));
-                self.entries[site].push((number, amount));
-            }
-        }
-        self.selections[number].open = Some(open.into_iter().collect());
+        let open = (0..self.free.len()).filter_map(|site| self.enter(number, site)).collect();
+        self.selections[number].open = Some(open);
     }
 
     /// The demands of all the pod sets of a gang.
@@ -206,25 +208,35 @@ impl<'a> FreeCapacity<'a> {
         std::iter::once(demand).chain(self.demands[demand].others.clone())
     }
 
-    /// Undoes [`Self::take`]. Only gangs of several pod sets need it, so the sets are simply built anew.
+    /// Undoes [`Self::take`].
     pub(super) fn give_back(&mut self, allocations: &[(usize, Resources)]) {
-        if allocations.is_empty() {
-            return;
+        for &(site, ref allocation) in allocations {
+            self.free[site] += allocation;
+            for (number, amount) in std::mem::take(&mut self.entries[site]) {
+                let open = self.selections[number].open.get_or_insert_default();
+                open.remove(&(amount, self.topology.ranks[site], site));
+            }
+            for number in 0..self.selections.len() {
+                if self.selections[number].open.is_some() {
+                    let entry = self.enter(number, site);
+                    self.selections[number].open.get_or_insert_default().extend(entry);
+                }
+            }
         }
-        for (site, allocation) in allocations {
-            self.free[*site] += allocation;
-        }
-        self.entries.iter_mut().for_each(Vec::clear);
-        self.selections.iter_mut().for_each(|selection| selection.open = None);
     }
 
-    /// Places every pod and takes their room, or places none.
-    pub(super) fn place(&mut self, demand: usize) -> Option<Assignment> {
-        let (mut placement, mut allocations) = (Assignment::new(), Vec::new());
+    /// Places every pod and takes their room, or places none. The first pod set spreads no further
+    /// than its scope number `widest`.
+    pub(super) fn place(&mut self, demand: usize, widest: usize) -> Option<Placed> {
+        let mut placed = Placed::default();
         for number in self.pod_sets(demand) {
-            let Some(sites) = self.find_sites(number) else {
-                self.demands[demand].no_room = true;
-                self.give_back(&allocations);
+            let Some(sites) =
+                self.find_sites(number, if number == demand { widest } else { ANY_SCOPE })
+            else {
+                if number != demand {
+                    self.demands[demand].full_scopes = self.demands[demand].scopes.len();
+                    self.give_back(&placed.holding);
+                }
                 return None;
             };
             for &(site, workers) in &sites {
@@ -232,25 +244,47 @@ impl<'a> FreeCapacity<'a> {
                 let allocation =
                     self.free[site].allocation(&self.demands[number].need, workers, total);
                 self.take(site, &allocation);
-                allocations.push((site, allocation));
+                placed.holding.push((site, allocation));
             }
-            placement.extend(sites);
+            placed.sites.extend(sites);
         }
-        Some(placement)
+        Some(placed)
     }
 
-    fn find_sites(&mut self, number: usize) -> Option<Assignment> {
-        let PodSetRequest { selection, no_room: false, no_single_domain, .. } =
-            self.demands[number]
-        else {
-            return None;
-        };
-        if self.selections[selection].open.is_none() {
-            self.index(selection);
+    /// As [`Self::place`], but what was taken as `reserved` may be used too.
+    pub(super) fn place_on_loan(
+        &mut self,
+        demand: usize,
+        widest: usize,
+        reserved: &Holding,
+    ) -> Option<Placed> {
+        let known: Vec<_> = self
+            .pod_sets(demand)
+            .map(|number| (number, std::mem::take(&mut self.demands[number].full_scopes)))
+            .collect();
+        self.give_back(reserved);
+        let placed = self.place(demand, widest);
+        for (site, allocation) in reserved {
+            self.take(*site, allocation);
         }
-        let within_domain = if no_single_domain { None } else { self.within_one_domain(number) };
-        self.demands[number].no_single_domain = within_domain.is_none();
-        within_domain.or_else(|| self.anywhere(number))
+        for (number, full_scopes) in known {
+            self.demands[number].full_scopes = full_scopes;
+        }
+        placed
+    }
+
+    fn find_sites(&mut self, number: usize, widest: usize) -> Option<Assignment> {
+        let PodSetRequest { selection, full_scopes, ref scopes, .. } = self.demands[number];
+        for scope in full_scopes..scopes.len().min(widest.saturating_add(1)) {
+            if self.selections[selection].open.is_none() {
+                self.index(selection);
+            }
+            if let Some(sites) = self.within(number, scope) {
+                return Some(sites);
+            }
+            self.demands[number].full_scopes = scope + 1;
+        }
+        None
     }
 
     /// Zero for a site that is as good as any. Then come those that it avoids, the latest failure last, and then those used last.
@@ -274,8 +308,9 @@ impl<'a> FreeCapacity<'a> {
             .filter(|(_, workers)| *workers > 0)
     }
 
-    fn anywhere(&self, number: usize) -> Option<Assignment> {
-        let (shape, mut candidates) = (self.demands[number].shape, self.candidates(number, false));
+    fn within(&self, number: usize, scope: usize) -> Option<Assignment> {
+        let PodSetRequest { shape, ref scopes, .. } = self.demands[number];
+        let mut candidates = self.candidates(number, false);
         let mut ranked: Vec<_> =
             candidates.by_ref().take(if shape.by_load { MOST_RANKED } else { 0 }).collect();
         // A node with no recent reading is neither preferred nor avoided: it keeps its place.
@@ -294,38 +329,9 @@ impl<'a> FreeCapacity<'a> {
             sites.sort_by_key(|(site, _)| self.reluctance(number, *site));
             sites
         });
-        fill(ranked.into_iter().chain(candidates).chain(last_resort.flatten()), shape.workers)
+        // It spreads out before it goes where it would rather not.
+        let last_resort = last_resort.take(usize::from(scope + 1 == scopes.len())).flatten();
+        let all = ranked.into_iter().chain(candidates).chain(last_resort);
+        self.topology.fill(scopes[scope], all, shape.workers)
     }
-
-    fn within_one_domain(&self, number: usize) -> Option<Assignment> {
-        let workers = self.demands[number].shape.workers;
-        let mut found: HashMap<usize, (u32, Assignment)> = HashMap::new();
-        for (site, fits) in
-            self.candidates(number, false).filter(|(site, _)| self.domains[*site] != 0)
-        {
-            let (room, sites) = found.entry(self.domains[site]).or_default();
-            *room += fits;
-            sites.push((site, fits));
-            if *room >= workers {
-                return fill(sites.iter().copied(), workers);
-            }
-        }
-        None
-    }
-}
-
-/// Takes sites in order until every worker has one.
-pub(super) fn fill(
-    candidates: impl Iterator<Item = (usize, u32)>,
-    mut workers: u32,
-) -> Option<Assignment> {
-    let mut placement = Vec::new();
-    for (site, fits) in candidates.filter(|(_, fits)| *fits > 0) {
-        placement.push((site, fits.min(workers)));
-        workers -= fits.min(workers);
-        if workers == 0 {
-            return Some(placement);
-        }
-    }
-    None
 }

@@ -56,6 +56,15 @@ pub struct NodeInfo<'a> {
 /// What one attempt holds on each site.
 pub(super) type Holding = Vec<(usize, Resources)>;
 
+/// GPUs that one pod or claim holds, or that are kept for an attempt's unbound workers.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct GpuUse<'a> {
+    pub(crate) site: usize,
+    pub(crate) milli: i64,
+    pub(crate) attempt: Option<&'a str>,
+    pub(crate) pod: Option<&'a PodFacts>,
+}
+
 #[derive(Debug, Clone)]
 pub struct Ledger<'a> {
     pub sites: Vec<NodeInfo<'a>>,
@@ -66,6 +75,7 @@ pub struct Ledger<'a> {
     holdings: HashMap<&'a str, Holding>,
     /// The attempts whose holdings are lasting.
     lasting: HashSet<&'a str>,
+    pub(crate) uses: Vec<GpuUse<'a>>,
 }
 
 impl Default for Ledger<'_> {
@@ -79,6 +89,7 @@ impl Default for Ledger<'_> {
             dra: HashMap::new(),
             holdings: HashMap::new(),
             lasting: HashSet::new(),
+            uses: Vec::new(),
         }
     }
 }
@@ -95,6 +106,11 @@ impl NodeInfo<'_> {
     /// In thousandths of a card.
     pub fn total_gpus(&self) -> i64 {
         self.total.get(MILLI_GPU)
+    }
+
+    /// With those that it has lost to a fault.
+    pub(crate) fn installed_gpus(&self) -> i64 {
+        self.total_gpus() + self.missing_gpus * 1000
     }
 
     pub fn used_gpus(&self) -> i64 {
@@ -258,13 +274,13 @@ impl<'a> Ledger<'a> {
         for (_, device) in claims.iter().flat_map(|claim| self.dra_devices(claim)) {
             held += &device;
         }
-        self.hold(index, held, pod.attempt.as_deref(), pod.deleting.is_some());
+        self.hold(index, held, pod.attempt.as_deref(), Some(pod));
     }
 
     /// Counts a DRA claim that no counted pod has.
     pub fn add_claim(&mut self, claim: &DraClaim) {
         for (index, device) in self.dra_devices(claim) {
-            self.hold(index, device, None, false);
+            self.hold(index, device, None, None);
         }
     }
 
@@ -283,7 +299,7 @@ impl<'a> Ledger<'a> {
         if let Some(&index) = self.by_name.get(node) {
             let site = &self.sites[index];
             let allocation = site.free.allocation(&self.need(shape), workers, &site.total);
-            self.hold(index, allocation, Some(attempt), false);
+            self.hold(index, allocation, Some(attempt), None);
         }
     }
 
@@ -307,6 +323,17 @@ impl<'a> Ledger<'a> {
         }
     }
 
+    /// Frees all that an attempt holds.
+    pub(crate) fn release(&mut self, attempt: &str) {
+        let was_lasting = self.lasting.remove(attempt);
+        for (index, held) in self.holdings.remove(attempt).unwrap_or_default() {
+            self.sites[index].free += &held;
+            if was_lasting {
+                self.sites[index].lasting -= &held;
+            }
+        }
+    }
+
     /// No reservation is to wait for what an attempt holds. It can still be preempted.
     pub(crate) fn count_as_lasting(&mut self, attempt: &'a str) {
         for (index, held) in self.holdings.get(attempt).into_iter().flatten() {
@@ -319,7 +346,16 @@ impl<'a> Ledger<'a> {
         self.lasting.contains(attempt)
     }
 
-    fn hold(&mut self, index: usize, held: Resources, attempt: Option<&'a str>, stopping: bool) {
+    fn hold(
+        &mut self,
+        index: usize,
+        held: Resources,
+        attempt: Option<&'a str>,
+        pod: Option<&'a PodFacts>,
+    ) {
+        let (milli, stopping) =
+            (held.get(MILLI_GPU), pod.is_some_and(|pod| pod.deleting.is_some()));
+        self.uses.extend((milli > 0).then_some(GpuUse { site: index, milli, attempt, pod }));
         let site = &mut self.sites[index];
         site.free -= &held;
         match attempt {

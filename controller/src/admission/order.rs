@@ -1,4 +1,4 @@
-//! Whose turn it is: by priority, then weighted share, then first come.
+//! Whose turn it is: by priority, then weighted share, then first come or shortest.
 //!
 //! While turns change shares, each queue's jobs stand in a queue, and a heap holds the lanes' heads.
 //! Once the cluster is full they stop changing, so after enough quiet turns the rest is sorted in
@@ -10,10 +10,14 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BinaryHeap, HashMap, HashSet, binary_heap::PeekMut},
+    collections::{BinaryHeap, HashMap, binary_heap::PeekMut},
+    time::Duration,
 };
 
-use super::{Input, Shape, Waiting};
+use super::{Details, Input, Shape, Terms, Waiting, policy::JobOrder};
+
+/// Under `order: shortest`, no job is passed by one that came this much later.
+const LONGEST_SETBACK: Duration = Duration::from_hours(14 * 24);
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct QueueEntry {
@@ -75,11 +79,19 @@ fn comparable(share: f64) -> u64 {
     share.to_bits() << 1 >> 2
 }
 
-fn rank(job: &Waiting<'_>, reserved: &HashSet<String>) -> u64 {
+fn rank(job: &Waiting<'_>, reserved: &HashMap<String, usize>) -> u64 {
     u64::from(job.priority.abs_diff(i32::MIN)) << 1
         | if job.has_claim { NOMINATED } else { 0 }
         // Otherwise a queue with a smaller share would take what was reserved for it.
-        | if reserved.contains(job.uid) { RESERVED } else { 0 }
+        | if reserved.contains_key(job.uid) { RESERVED } else { 0 }
+}
+
+/// In seconds: how much later than it did a job counts as having come. A gang needs several nodes
+/// at once, which only the front of the queue gets, so it is not set back.
+fn setback(job: &Waiting<'_>, terms: Terms) -> i64 {
+    let is_gang = job.shape.pod_sets().map(|set| set.workers).sum::<u32>() > 1;
+    let length = terms.longest.unwrap_or(LONGEST_SETBACK).min(LONGEST_SETBACK);
+    if is_gang { 0 } else { length.as_secs().cast_signed() }
 }
 
 impl RankedJob {
@@ -113,7 +125,11 @@ impl QueueHeads {
 
 impl Order {
     /// Also returns the distinct shapes, by their numbers.
-    pub(super) fn of<'a>(input: &Input<'a>, reserved: &HashSet<String>) -> (Self, Vec<&'a Shape>) {
+    pub(super) fn of<'a>(
+        input: &Input<'a>,
+        details: Details<'_>,
+        reserved: &HashMap<String, usize>,
+    ) -> (Self, Vec<&'a Shape>) {
         let (mut shapes, mut demands) = (Vec::new(), HashMap::new());
         let (mut is_by_arrival, mut latest) = (true, (i64::MIN, 0));
         let entry = |(index, job): (u32, &Waiting<'a>)| {
@@ -126,8 +142,14 @@ impl Order {
             RankedJob { rank, number: index, index, queue, demand }
         };
         let mut ranked: Vec<_> = (0..u32::MAX).zip(input.waiting).map(entry).collect();
-        if !is_by_arrival {
-            ranked.sort_by_cached_key(|entry| input.waiting[entry.index as usize].arrival);
+        let is_shortest_first = input.policy.order == JobOrder::Shortest;
+        if is_shortest_first || !is_by_arrival {
+            ranked.sort_by_cached_key(|entry| {
+                let (job, terms) =
+                    (&input.waiting[entry.index as usize], details.terms(entry.index as usize));
+                let setback = if is_shortest_first { setback(job, terms) } else { 0 };
+                (job.arrival.0 + setback, job.arrival.1)
+            });
             (0..).zip(&mut ranked).for_each(|(number, entry)| entry.number = number);
         }
         (Self::new(ranked, input.policy.queues.len()), shapes)

@@ -15,6 +15,7 @@ use serde::{Deserialize, Deserializer};
 use crate::workload::{QueueRequest, lattice_job};
 
 const LONGEST_NAME: usize = 253;
+const MOST_LEVELS: usize = 16;
 
 /// Amounts are in thousandths of a GPU.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -77,7 +78,7 @@ pub(crate) struct QueueSpec {
     pub(crate) borrowers_preemptible: bool,
     /// How long its jobs are safe from preemption once they have started.
     #[serde(default, deserialize_with = "duration")]
-    pub(crate) min_run_time: Duration,
+    min_run_time: Duration,
 }
 
 impl From<QueueSpec> for Queue {
@@ -110,6 +111,27 @@ impl Queue {
     }
 }
 
+/// Among a queue's jobs of one priority.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum JobOrder {
+    Age,
+    Shortest,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct FairShare {
+    #[serde(deserialize_with = "duration")]
+    half_life: Duration,
+}
+
+impl Default for FairShare {
+    fn default() -> Self {
+        Self { half_life: Duration::from_hours(168) }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(remote = "Self", rename_all = "camelCase", default)]
 pub struct Policy {
@@ -138,6 +160,10 @@ pub struct Policy {
     pub max_checkpoint_delay: Duration,
     /// A node label. A gang is kept within one of its values where it can be.
     pub topology_label: Option<String>,
+    /// The same for several levels, widest first.
+    topology_labels: Vec<String>,
+    pub(super) order: JobOrder,
+    fair_share: Option<FairShare>,
     #[serde(skip)]
     by_name: HashMap<String, usize>,
 }
@@ -167,6 +193,9 @@ impl Default for Policy {
             suspect_for: Duration::from_hours(6),
             max_checkpoint_delay: Duration::from_mins(15),
             topology_label: None,
+            topology_labels: Vec::new(),
+            order: JobOrder::Age,
+            fair_share: None,
             by_name: HashMap::new(),
         }
     }
@@ -199,7 +228,47 @@ impl Policy {
         if policy.default_queue.as_ref().is_some_and(|name| policy.queue(name).is_none()) {
             return Err(document.error("defaultQueue", "names no queue"));
         }
+        policy.problem().map_or(Ok(()), |(field, why)| Err(document.error(field, why)))?;
         Ok(policy)
+    }
+
+    fn problem(&self) -> Option<(&'static str, &'static str)> {
+        let labels = &self.topology_labels;
+        let is_repeated = |(place, label)| labels[..place].contains(label);
+        Some(if self.half_life().is_some_and(|time| time.is_zero()) {
+            ("fairShare.halfLife", "must be above zero")
+        } else if self
+            .topology_label
+            .as_ref()
+            .is_some_and(|one| !labels.is_empty() && !labels.contains(one))
+        {
+            ("topologyLabel", "is not among topologyLabels; give only those")
+        } else if labels.len() > MOST_LEVELS {
+            ("topologyLabels", "has more than 16 levels")
+        } else if labels.iter().any(String::is_empty) || labels.iter().enumerate().any(is_repeated)
+        {
+            ("topologyLabels", "each level needs a node label of its own")
+        } else {
+            return None;
+        })
+    }
+
+    /// Node labels, widest first.
+    pub(super) fn levels(&self) -> &[String] {
+        if self.topology_labels.is_empty() {
+            self.topology_label.as_slice()
+        } else {
+            &self.topology_labels
+        }
+    }
+
+    /// Absent if queues go by their present use.
+    pub(crate) fn half_life(&self) -> Option<Duration> {
+        self.fair_share.as_ref().map(|settings| settings.half_life)
+    }
+
+    pub(crate) fn min_run_time(&self, queue: Option<usize>) -> Duration {
+        queue.and_then(|queue| self.spec(queue)).map(|spec| spec.min_run_time).unwrap_or_default()
     }
 
     pub(crate) fn spec(&self, queue: usize) -> Option<&QueueSpec> {
@@ -301,6 +370,9 @@ mod tests {
             ("queues:\n- name: a\n- name: a", "policy.yaml:3: queues[1].name"),
             ("queues:\n- {name: a, guaranteeGPU: -1}", "policy.yaml:2: queues[0].guaranteeGPU"),
             ("queues: [{name: a}]\nreserveAfter: soon", "policy.yaml:2: reserveAfter"),
+            ("queues: [{name: a}]\norder: newest", "policy.yaml:2: order"),
+            ("queues: [{name: a}]\nfairShare: {halflife: 1h}", "policy.yaml:2: fairShare.halflife"),
+            ("queues: [{name: a}]\ntopologyLabels: [r, r]", "policy.yaml:2: topologyLabels"),
             ("queues: []", "policy.yaml:1: queues: there is no queue"),
         ] {
             let error = Policy::parse(text).unwrap_err().to_string();

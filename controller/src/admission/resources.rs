@@ -130,6 +130,12 @@ impl Resources {
         most
     }
 
+    /// The lesser of each amount. Shared cards are left out.
+    pub(super) fn capped(&self, most: &Self) -> Self {
+        let amounts = self.amounts.iter().zip(&most.amounts).map(|(own, most)| *own.min(most));
+        Self { amounts: amounts.collect(), cards: Vec::new() }
+    }
+
     fn combine(&mut self, other: &Self, sign: i64) {
         for (resource, amount) in other.amounts.iter().enumerate().rev() {
             self.add(resource, amount.saturating_mul(sign));

@@ -46,6 +46,8 @@ pub struct Shape {
     pub(super) fills_drains: bool,
     /// Nodes to use only when no others fit.
     pub(super) avoided: Vec<String>,
+    /// A node label, of which all its nodes must have one value.
+    pub(super) required_level: Option<String>,
     requirements: Vec<NodeSelectorRequirement>,
     /// A node must match one of them. Empty: any node.
     affinity: Vec<NodeSelectorTerm>,
@@ -131,6 +133,11 @@ impl Shape {
         }
         let selector = pod.node_selector.into_iter().flatten();
         requirements.extend(selector.map(|(key, value)| requirement(&key, "In", [value])));
+        requirements.extend(gang.required_level.iter().map(|key| NodeSelectorRequirement {
+            key: key.clone(),
+            operator: "Exists".to_owned(),
+            values: None,
+        }));
         let tolerations = pod.tolerations.unwrap_or_default();
         let models: Vec<_> = gang
             .models
@@ -147,13 +154,15 @@ impl Shape {
         let of_gpus = (gpu.resource(), gpu.count > 0, gpu.grant == Grant::Whole, gang.fills_drains);
         let selection_key =
             digest(&(&requirements, &affinity, &tolerations, &volumes, &models, of_gpus));
-        let preferences = (gang.prefers_idle_nodes, &gang.avoided_nodes, is_one_per_node);
+        let preferences =
+            (gang.prefers_idle_nodes, &gang.avoided_nodes, is_one_per_node, &gang.required_level);
         Self {
             key: digest(&(selection_key, count, preferences, &requests, &gpu)),
             workers: count,
             model: gang.gpu_model.clone(),
             by_load: gang.prefers_idle_nodes,
             avoided: gang.avoided_nodes.clone(),
+            required_level: gang.required_level.clone(),
             one_node: volumes.iter().any(|volume| volume.one_node),
             fills_drains: gang.fills_drains,
             others: Vec::new(),

@@ -3,7 +3,10 @@
 
 use std::collections::HashMap;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use super::Estimate;
 
 const MOST_JOBS: usize = 10_000;
 const MOST_REASONS: usize = 200;
@@ -46,6 +49,9 @@ pub struct Summary {
     reasons: Vec<String>,
     /// In the order of admission: the start of each waiting job's UID, and the number of its reason.
     waiting: Vec<(String, Option<usize>)>,
+    /// For the first of those. Absent from an earlier release's summary.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    starts: Option<Vec<Estimate>>,
 }
 
 impl Summary {
@@ -68,6 +74,27 @@ impl Summary {
             summary.waiting.push((short(uid).to_owned(), numbers.get(&cause).copied()));
         }
         summary
+    }
+
+    pub(crate) fn with_starts(self, starts: Vec<Estimate>) -> Self {
+        Self { starts: Some(starts), ..self }
+    }
+
+    /// When the job with so many `ahead` should start, or why that is not known.
+    pub fn start(&self, ahead: usize, now: Timestamp) -> Option<String> {
+        Some(Estimate::sentence(self.starts.as_ref()?.get(ahead).copied(), now))
+    }
+
+    /// The same in a few words, for a table.
+    pub fn brief_start(&self, uid: &str, now: Timestamp) -> Option<String> {
+        let starts = self.starts.as_ref()?;
+        let mut estimated = self.waiting.iter().zip(starts);
+        let estimate = estimated.find(|((id, _), _)| id == short(uid)).map(|(_, found)| *found);
+        Some(Estimate::words(estimate, now))
+    }
+
+    pub fn start_time(&self, ahead: usize) -> Option<Timestamp> {
+        self.starts.as_ref()?.get(ahead)?.time()
     }
 
     /// As it is stored. What does not fit in a ConfigMap is left out, waiting jobs first.

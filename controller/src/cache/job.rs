@@ -47,8 +47,12 @@ impl<K> Deref for Cached<K> {
 }
 
 fn trim(metadata: &mut ObjectMeta) {
-    const READ: [&str; 3] =
-        [names::QUEUE_ANNOTATION, names::CHECKPOINT_ANNOTATION, kueue::QUEUE_LABEL];
+    const READ: [&str; 4] = [
+        names::QUEUE_ANNOTATION,
+        names::SUBMITTER_ANNOTATION,
+        names::CHECKPOINT_ANNOTATION,
+        kueue::QUEUE_LABEL,
+    ];
     for map in [&mut metadata.annotations, &mut metadata.labels] {
         let entries =
             map.take().into_iter().flatten().filter(|(key, _)| READ.contains(&key.as_str()));

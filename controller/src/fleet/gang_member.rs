@@ -27,6 +27,7 @@ pub(crate) struct GangMember {
     pub(crate) owner: Option<(String, String)>,
     pub(crate) template_hash: Option<String>,
     pub(crate) gang_size: Option<u32>,
+    pub(crate) grace_seconds: Option<u32>,
     pub(crate) gate: Option<Box<Gate>>,
     /// The admission that let it through, and its slot in that.
     pub(crate) admission: Option<(String, usize)>,
@@ -123,6 +124,10 @@ impl GangMember {
             owner: owner.map(|owner| (owner.kind.clone(), owner.name.clone())),
             template_hash: pod.labels().get("pod-template-hash").cloned(),
             gang_size: annotation(names::GANG_SIZE_ANNOTATION).and_then(|text| text.parse().ok()),
+            grace_seconds: pod
+                .spec
+                .as_ref()
+                .and_then(|spec| spec.termination_grace_period_seconds?.try_into().ok()),
             labels,
             gate,
             admission,

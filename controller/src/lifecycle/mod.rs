@@ -24,7 +24,10 @@ pub(crate) use false_start::{Backoff, START_TIMEOUT, accuses_nodes, back_off};
 pub(crate) use fault_hold::FaultHold;
 use jiff::Timestamp;
 use lattice_common::{
-    api::{Admission, Backends, Ending, JobPhase, LatticeJobStatus, set_condition, stored_time},
+    api::{
+        Admission, Backends, Backfill, Ending, JobPhase, LatticeJobStatus, set_condition,
+        stored_time,
+    },
     duration::between,
     text::{counted, listed, shortened},
 };
@@ -42,7 +45,7 @@ pub const PREEMPTED: &str = "NativePreempted";
 pub(crate) const BLOCKED: &str = "Blocked";
 pub(crate) const REQUEUED: &str = "Requeued";
 pub(crate) const SUSPENDED: &str = "Suspended";
-const DRAINED: &str = "NodeRepair";
+pub(crate) const DRAINED: &str = "NodeRepair";
 pub const TIMED_OUT: &str = "Timeout";
 
 const LEAST_PROVING_SECONDS: u64 = 15;
@@ -51,6 +54,7 @@ const MOST_AVOIDED_NODES: usize = 32;
 fn say(status: &mut LatticeJobStatus, phase: JobPhase, reason: &str, message: &str) {
     (status.phase, status.reason, status.message) =
         (phase, reason.to_owned(), shortened(message, 1500));
+    status.estimated_start = None;
 }
 
 /// It cannot be admitted until someone mends its spec or the cluster's settings.
@@ -115,7 +119,16 @@ pub fn admit(status: &mut LatticeJobStatus, terms: AdmissionTerms, now: Timestam
         running_since: None,
         failing_since: None,
         ending: None,
+        backfill: None,
     });
+}
+
+/// For a job that has just been admitted onto reserved room.
+pub(crate) fn note_backfill(status: &mut LatticeJobStatus, backfill: Option<Backfill>) {
+    if let Some((admission, backfill)) = status.admission.as_mut().zip(backfill) {
+        admission.backfill = Some(Box::new(backfill));
+        status.message.push_str(", on room that is reserved for a job which cannot start yet");
+    }
 }
 
 /// The attempt's Job could not be created, so it is as if the attempt had never been.

@@ -15,6 +15,7 @@ use crate::{
     metrics::Metrics,
     reconcile::{
         Context,
+        accounting::AccountingReconciler,
         cluster::ClusterReconciler,
         drift::DriftReconciler,
         gang::GangReconciler,
@@ -60,6 +61,7 @@ struct WorkloadReconcilers {
     jobs: JobReconciler,
     gangs: GangReconciler,
     scheduler: SchedulerReconciler,
+    accounting: AccountingReconciler,
     services: ServiceReconciler,
 }
 
@@ -152,6 +154,7 @@ impl WorkloadReconcilers {
             AdmissionMode::Kueue => kueue::reconcile(context, compiler, jobs, &candidates, quotas),
             AdmissionMode::Off => Vec::new(),
         });
+        self.accounting.reconcile(context, fleet, jobs, &gangs, repairs, &self.scheduler.reserved);
         for (key, status) in assumed {
             if let Some(info) = jobs.unfinished.get_mut(&key) {
                 info.assumed = Some(Box::new(status));

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, rc::Rc, sync::LazyLock};
 
-use lattice_common::api::LatticeJob;
+use lattice_common::api::{Backfill, LatticeJob};
 
 use super::{
     Context,
@@ -33,6 +33,22 @@ pub(crate) struct Gangs {
     pub(super) nominations: Vec<String>,
 }
 
+impl Gangs {
+    pub(super) fn add_to<'a>(&'a self, snapshot: &mut Snapshot<'a>) {
+        snapshot.expected = &self.expected;
+        snapshot.admitted.extend(self.admitted.iter().filter_map(|gang| {
+            Some(AdmittedJob {
+                job: &gang.job,
+                status: gang.job.status.as_ref()?,
+                admission: gang.job.admission()?,
+                shape: None,
+                is_writable: gang.is_writable,
+                is_endless: gang.is_endless,
+            })
+        }));
+    }
+}
+
 /// Its fields mean what [`AdmittedJob`]'s do.
 pub(super) struct AdmittedGang {
     pub(super) job: LatticeJob,
@@ -51,7 +67,7 @@ pub(super) struct WaitingGang {
 
 /// What the scheduler decided, by a gang's place among the waiting or the admitted.
 pub(crate) enum GangDecision {
-    Admit { waiting: usize, queue: String, nodes: Vec<(String, u32)> },
+    Admit { waiting: usize, queue: String, nodes: Vec<(String, u32)>, backfill: Option<Backfill> },
     Wait { waiting: usize, queue: String, reason: &'static str, message: String },
     Preempt { admitted: usize, message: String, nomination: String },
 }
@@ -114,7 +130,7 @@ pub(super) fn start(
     if let Some(usage) = &info.quota_usage {
         quotas.charge(info.namespace(), usage, 0, 0);
     }
-    job_status::admit(context, compiler, info, None, BTreeMap::new())
+    job_status::admit(context, compiler, info, None, BTreeMap::new(), None)
 }
 
 /// Also returns the admitted jobs, in the snapshot's order.

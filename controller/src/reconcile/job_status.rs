@@ -120,6 +120,7 @@ pub(super) fn admit(
     info: &JobInfo,
     queue: Option<&str>,
     nodes: BTreeMap<String, u32>,
+    backfill: Option<lattice_common::api::Backfill>,
 ) -> Option<Assumption> {
     if !accepts(context, info, Priority::Work) {
         return None;
@@ -137,6 +138,7 @@ pub(super) fn admit(
             status.false_starts = 0;
         }
         lifecycle::admit(status, terms, context.now);
+        lifecycle::note_backfill(status, backfill);
     })
 }
 

@@ -4,6 +4,7 @@
 //! What several of them need is beside them: the `context` of a pass, `compiler`, `children`,
 //! `job_status` and `candidate`.
 
+pub(crate) mod accounting;
 mod candidate;
 mod children;
 pub(crate) mod cluster;

@@ -5,13 +5,15 @@ use std::{
     collections::{BTreeMap, HashMap, HashSet},
 };
 
-use lattice_common::api::LatticeJob;
+use jiff::Timestamp;
+use lattice_common::api::{self, LatticeJob, stored_time};
 
-use super::{Snapshot, limits::JobLimits, usage::Holder};
+use super::{AdmittedJob, Snapshot, limits::JobLimits, timing, usage::Holder};
 use crate::{
     admission::{
-        self, Admitted, Decision, Input, Ledger, Plan, PlannerState, Policy, Queue, QueueState,
-        Shape, Summary, Wait, Waiting,
+        self, Admitted, Backfill, Decision, Details, Estimate, Input, Ledger, Loan, PastUse, Plan,
+        PlannerState, Policy, Queue, QueueState, Reserved, Shape, Summary, Tenure, Terms, Wait,
+        Waiting,
     },
     lifecycle,
     workload::resource_quota::{GangUsage, Quotas},
@@ -37,7 +39,9 @@ pub(crate) struct Cycle<'a> {
     ledger: Ledger<'a>,
     jobs: &'a [WaitingJob<'a>],
     holders: Vec<Option<usize>>,
+    planned: Planned<'a>,
     plan: Plan,
+    reserved: Reserved,
     over_quota: Vec<(usize, String)>,
     /// By shape: why it can never fit.
     hopeless: RefCell<HashMap<u64, Option<String>>>,
@@ -45,8 +49,45 @@ pub(crate) struct Cycle<'a> {
     pub(crate) queues: Vec<QueueState>,
 }
 
+/// What the planner is given, besides the ledger and the policy.
+struct Planned<'a> {
+    waiting: Vec<Waiting<'a>>,
+    terms: Vec<Terms>,
+    admitted: Vec<Admitted<'a>>,
+    tenures: Vec<Tenure<'a>>,
+    past_use: Vec<f64>,
+    now: Timestamp,
+}
+
+impl<'a> Planned<'a> {
+    /// A loan ends with the wait that it was made during. Returns the attempts that still have one.
+    fn keep_open_loans(&mut self) -> HashSet<&'a str> {
+        let owners: HashSet<_> =
+            self.tenures.iter().filter_map(|tenure| Some(tenure.loan?.owner)).collect();
+        let waiting = self.waiting.iter().filter(|job| owners.contains(job.uid));
+        let waits_since: HashMap<_, _> = waiting.map(|job| (job.uid, job.since)).collect();
+        let mut borrowers = HashSet::new();
+        for (tenure, job) in self.tenures.iter_mut().zip(&self.admitted) {
+            let is_open = |loan: &Loan<'_>| {
+                waits_since.get(loan.owner).is_some_and(|since| *since <= job.since)
+            };
+            tenure.loan = tenure.loan.filter(is_open);
+            borrowers.extend(tenure.loan.map(|_| job.attempt));
+        }
+        borrowers
+    }
+
+    fn input<'p>(&'p self, ledger: &'p Ledger<'p>, policy: &'p Policy) -> (Input<'p>, Details<'p>) {
+        let Self { waiting, terms, admitted, tenures, past_use, now } = self;
+        (
+            Input { ledger, policy, waiting, admitted, now: *now },
+            Details { terms, tenures, past_use },
+        )
+    }
+}
+
 impl<'a> WaitingJob<'a> {
-    fn uid(&self) -> &'a str {
+    pub(crate) fn uid(&self) -> &'a str {
         self.job.metadata.uid.as_deref().unwrap_or_default()
     }
 
@@ -61,10 +102,10 @@ impl<'a> Cycle<'a> {
         snapshot: &'a Snapshot<'a>,
         policy: &'a Policy,
         jobs: &'a [WaitingJob<'a>],
-        holders: Vec<Holder<'a>>,
+        holders: &[Holder<'a>],
         nominations: &HashSet<&str>,
         quotas: &mut Quotas<'_>,
-        memory: &mut PlannerState,
+        (memory, past_use): (&mut PlannerState, &mut PastUse),
     ) -> Self {
         let now = snapshot.now;
         let nominees: HashSet<_> =
@@ -83,26 +124,47 @@ impl<'a> Cycle<'a> {
                     && nominations.contains(found.nomination().as_str()),
             }
         };
-        let waiting: Vec<_> = jobs.iter().map(planned).collect();
-        let reclaimable: Vec<_> = holders.iter().map(|holder| holder.is_reclaimable).collect();
-        let (holders, admitted): (Vec<_>, Vec<_>) =
-            holders.into_iter().map(|holder| (holder.index, holder.admitted)).unzip();
-        let mut ledger = if waiting.is_empty() { Ledger::default() } else { snapshot.ledger() };
-        for lasting in snapshot.admitted.iter().filter(|found| found.is_lasting(policy, now)) {
-            ledger.count_as_lasting(lasting.attempt());
+        let admitted: Vec<_> = holders.iter().map(|holder| holder.admitted.clone()).collect();
+        let mut planned = Planned {
+            waiting: jobs.iter().map(planned).collect(),
+            terms: jobs.iter().map(|found| timing::terms(found.job)).collect(),
+            tenures: holders.iter().map(|holder| holder.tenure).collect(),
+            past_use: past_use.advance(policy, &admitted, now),
+            admitted,
+            now,
+        };
+        let borrowers = planned.keep_open_loans();
+        let holders = holders.iter().map(|holder| holder.index).collect();
+        let mut ledger = if jobs.is_empty() { Ledger::default() } else { snapshot.ledger() };
+        let lasting = snapshot.admitted.iter().filter(|found| found.is_lasting(policy, now));
+        for attempt in lasting.map(AdmittedJob::attempt).filter(|found| !borrowers.contains(found))
+        {
+            ledger.count_as_lasting(attempt);
         }
-        let input = Input { ledger: &ledger, policy, waiting: &waiting, admitted: &admitted, now };
+        let (input, details) = planned.input(&ledger, policy);
         let mut limits =
-            JobLimits { jobs, waiting: &waiting, policy, quotas, now, over_quota: Vec::new() };
-        let plan = admission::plan_within(&input, memory, &mut limits, &reclaimable);
+            JobLimits { jobs, waiting: input.waiting, policy, quotas, now, over_quota: Vec::new() };
+        let (plan, reserved) = admission::plan_within(&input, details, memory, &mut limits);
         let over_quota = limits.over_quota;
-        let mut queues = queue_states(policy, &admitted, jobs, &plan);
+        let mut queues = queue_states(policy, &planned.admitted, jobs, &plan);
         for job in over_quota.iter().map(|(job, _)| &jobs[*job]) {
             queues[job.queue].waiting += 1;
             queues[job.queue].wanted += job.shape.milli();
         }
         let (explained, hopeless) = Default::default();
-        Self { policy, ledger, jobs, holders, plan, over_quota, hopeless, explained, queues }
+        Self {
+            policy,
+            ledger,
+            jobs,
+            holders,
+            planned,
+            plan,
+            reserved,
+            over_quota,
+            hopeless,
+            explained,
+            queues,
+        }
     }
 
     /// Each job that a ResourceQuota keeps out, with why.
@@ -156,6 +218,30 @@ impl<'a> Cycle<'a> {
         })
     }
 
+    /// By a node's name: the thousandths of a GPU that are reserved on it.
+    pub(crate) fn reserved_gpus(&self) -> HashMap<String, i64> {
+        let named =
+            |(site, milli): &(usize, i64)| (self.ledger.sites[*site].name.to_owned(), *milli);
+        self.reserved.sites.iter().map(named).collect()
+    }
+
+    /// For a job that starts on reserved room.
+    pub(crate) fn backfill(&self, job: usize) -> Option<api::Backfill> {
+        let Backfill { owner, until, .. } =
+            self.reserved.backfills.iter().find(|found| found.job == job)?;
+        let reserved_for = self.jobs[*owner].uid().to_owned();
+        Some(api::Backfill { reserved_for, until: until.map(stored_time) })
+    }
+
+    /// For the first of [`Self::waits`], in the same order.
+    pub(crate) fn forecast(&self) -> Vec<(usize, Estimate)> {
+        if self.waits().next().is_none() {
+            return Vec::new();
+        }
+        let (input, details) = self.planned.input(&self.ledger, self.policy);
+        admission::forecast(&input, details, &self.plan)
+    }
+
     /// Each victim, with the job that it makes room for.
     pub(crate) fn preemptions(&self) -> impl Iterator<Item = (usize, usize)> {
         self.plan.evictions.iter().filter_map(|(victim, by)| Some((self.holders[*victim]?, *by)))
@@ -170,6 +256,13 @@ impl<'a> Cycle<'a> {
             }
             _ => "a job".to_owned(),
         };
+        let backfill = victim.admission().and_then(|admission| admission.backfill.as_ref());
+        if backfill.is_some_and(|backfill| backfill.reserved_for == self.jobs[by].uid()) {
+            return format!(
+                "preempted for {who} in queue {}, whose reserved room it had borrowed",
+                self.queue_name(by)
+            );
+        }
         format!(
             "preempted for {who} of priority {} in queue {}",
             preemptor.spec.priority,

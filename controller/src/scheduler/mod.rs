@@ -1,11 +1,13 @@
 //! Native admission, from stored objects to decisions about jobs.
 //!
-//! The `snapshot` builds the ledger, and `usage` says what each queue holds. A `cycle` runs the
+//! The `snapshot` builds the ledger, and `usage` says what each queue holds, and `timing` until when.
+//! A `cycle` runs the
 //! planner on those, within each job's `limits`, and reads its plan as admissions, preemptions and reasons to wait.
 
 mod cycle;
 mod limits;
 mod snapshot;
+mod timing;
 mod usage;
 
 use std::collections::HashSet;
@@ -15,7 +17,7 @@ use lattice_common::api::names;
 pub(crate) use snapshot::{AdmittedJob, Repairs, Snapshot};
 
 use crate::{
-    admission::{PlannerState, Policy},
+    admission::{PastUse, PlannerState, Policy},
     workload::resource_quota::Quotas,
 };
 
@@ -27,6 +29,7 @@ const MOST_QUEUES: usize = 3_000;
 pub(crate) struct Scheduler {
     planner: PlannerState,
     usage: usage::Usage,
+    pub(crate) past_use: PastUse,
 }
 
 impl Scheduler {
@@ -40,7 +43,8 @@ impl Scheduler {
         quotas: &mut Quotas<'_>,
     ) -> Cycle<'a> {
         let holders = self.usage.holders(snapshot, policy);
-        Cycle::run(snapshot, policy, waiting, holders, nominations, quotas, &mut self.planner)
+        let memory = (&mut self.planner, &mut self.past_use);
+        Cycle::run(snapshot, policy, waiting, &holders, nominations, quotas, memory)
     }
 }
 

@@ -33,7 +33,7 @@ pub(crate) struct AdmittedJob<'a> {
 }
 
 impl<'a> AdmittedJob<'a> {
-    pub(super) fn uid(&self) -> &'a str {
+    pub(crate) fn uid(&self) -> &'a str {
         self.job.metadata.uid.as_deref().unwrap_or_default()
     }
 
@@ -44,7 +44,7 @@ impl<'a> AdmittedJob<'a> {
     }
 
     /// What the ledger knows its room by.
-    pub(super) fn attempt(&self) -> &'a str {
+    pub(crate) fn attempt(&self) -> &'a str {
         self.admission.child.as_deref().unwrap_or(self.uid())
     }
 }

@@ -1,13 +1,16 @@
 //! Who holds each queue's quota, and which of them may be preempted.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use lattice_common::duration::between;
 
-use super::{AdmittedJob, Snapshot};
+use super::{AdmittedJob, Snapshot, timing};
 use crate::{
-    admission::{Admitted, Policy},
+    admission::{Admitted, Policy, Tenure},
     workload::QueueRequest,
 };
 
@@ -23,19 +26,12 @@ pub(super) struct Holder<'a> {
     /// Among the snapshot's admitted jobs, unless only its pods are left.
     pub(super) index: Option<usize>,
     pub(super) admitted: Admitted<'a>,
-    /// It may be stopped as a borrower, preemptible or not.
-    pub(super) is_reclaimable: bool,
+    pub(super) tenure: Tenure<'a>,
 }
 
-fn has_just_started(
-    policy: &Policy,
-    queue: Option<usize>,
-    admitted: &AdmittedJob<'_>,
-    now: Timestamp,
-) -> bool {
-    let least = queue.and_then(|queue| policy.spec(queue)).map(|spec| spec.min_run_time);
+fn has_just_started(least_run: Duration, admitted: &AdmittedJob<'_>, now: Timestamp) -> bool {
     let since = admitted.admission.running_since.as_ref().unwrap_or(&admitted.admission.time);
-    least.is_some_and(|least| between(since.0, now) < least)
+    between(since.0, now) < least_run
 }
 
 fn charged_queue(policy: &Policy, admitted: &AdmittedJob<'_>) -> Option<usize> {
@@ -59,9 +55,9 @@ impl Usage {
         for (index, admitted) in with_gpus {
             let is_checkpointing = self.is_checkpointing(admitted, &earlier, policy, snapshot.now);
             let queue = charged_queue(policy, admitted);
-            let can_stop = admitted.is_writable
-                && !is_checkpointing
-                && !has_just_started(policy, queue, admitted, snapshot.now);
+            let least_run = policy.min_run_time(queue);
+            let is_young = has_just_started(least_run, admitted, snapshot.now);
+            let can_stop = admitted.is_writable && !is_checkpointing && !is_young;
             let holder = Admitted {
                 attempt: admitted.attempt(),
                 queue,
@@ -78,7 +74,10 @@ impl Usage {
             holders.push(Holder {
                 index: Some(index),
                 admitted: holder,
-                is_reclaimable: can_stop && takes_back,
+                tenure: Tenure {
+                    is_reclaimable: can_stop && takes_back,
+                    ..timing::tenure(admitted, least_run, is_young, snapshot.now)
+                },
             });
         }
         self.add_terminating(snapshot, policy, &mut holders);
@@ -145,7 +144,7 @@ impl Usage {
         holders.extend(remaining.into_values().map(|(_, admitted)| Holder {
             index: None,
             admitted,
-            is_reclaimable: false,
+            tenure: Tenure::default(),
         }));
     }
 }

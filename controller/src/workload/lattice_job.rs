@@ -19,6 +19,7 @@ pub(crate) fn gang(job: &LatticeJob, gpu: Option<GpuRequest>, platform: &Platfor
         models: platform.backends.models.clone(),
         prefers_idle_nodes: job.spec.live_telemetry,
         fills_drains: fills_drains(job, platform),
+        required_level: job.spec.topology.as_ref().and_then(|topology| topology.required.clone()),
         avoided_nodes: job
             .status
             .as_ref()

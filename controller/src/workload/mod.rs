@@ -34,6 +34,8 @@ pub(crate) struct Gang {
     pub(crate) fills_drains: bool,
     /// Nodes to use only when no others fit.
     pub(crate) avoided_nodes: Vec<String>,
+    /// A node label, of which all its nodes must have one value.
+    pub(crate) required_level: Option<String>,
 }
 
 pub(crate) struct QueueRequest<'a> {

@@ -1322,6 +1322,23 @@ spec:
                 description: The attempt that holds capacity. It is stored before any pod exists.
                 nullable: true
                 properties:
+                  backfill:
+                    description: >-
+                      Set if it runs on room that is reserved for another job. It is stopped if it
+                      could outlast that job's wait.
+                    nullable: true
+                    properties:
+                      reservedFor:
+                        description: The UID of that job.
+                        type: string
+                      until:
+                        description: When that job was to start. Absent if that was not known.
+                        format: date-time
+                        nullable: true
+                        type: string
+                    required:
+                    - reservedFor
+                    type: object
                   child:
                     description: The UID of this attempt's Job.
                     nullable: true
@@ -1517,6 +1534,13 @@ spec:
                   - type
                   type: object
                 type: array
+              estimatedStart:
+                description: >-
+                  When a waiting job should start, if all work runs to its timeout. Absent if
+                  that is not known.
+                format: date-time
+                nullable: true
+                type: string
               failed:
                 default: 0
                 format: uint32
@@ -4043,6 +4067,19 @@ spec:
                   type: object
                 maxItems: 32
                 type: array
+              topology:
+                description: How close together its workers must be.
+                nullable: true
+                properties:
+                  required:
+                    description: >-
+                      A node label, such as that of racks. The job waits until nodes with one value
+                      of it have room for all its workers.
+                    maxLength: 317
+                    minLength: 1
+                    nullable: true
+                    type: string
+                type: object
               ttlSecondsAfterFinished:
                 description: It is deleted so long after it has ended. Its volumes stay.
                 format: uint32
@@ -4594,6 +4631,23 @@ spec:
                 description: The attempt that holds capacity. It is stored before any pod exists.
                 nullable: true
                 properties:
+                  backfill:
+                    description: >-
+                      Set if it runs on room that is reserved for another job. It is stopped if it
+                      could outlast that job's wait.
+                    nullable: true
+                    properties:
+                      reservedFor:
+                        description: The UID of that job.
+                        type: string
+                      until:
+                        description: When that job was to start. Absent if that was not known.
+                        format: date-time
+                        nullable: true
+                        type: string
+                    required:
+                    - reservedFor
+                    type: object
                   child:
                     description: The UID of this attempt's Job.
                     nullable: true
@@ -4789,6 +4843,13 @@ spec:
                   - type
                   type: object
                 type: array
+              estimatedStart:
+                description: >-
+                  When a waiting job should start, if all work runs to its timeout. Absent if
+                  that is not known.
+                format: date-time
+                nullable: true
+                type: string
               failed:
                 default: 0
                 format: uint32

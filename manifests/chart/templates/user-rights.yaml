@@ -52,3 +52,19 @@ kind: RoleBinding
 metadata: {name: lattice-summary-reader, namespace: {{ .Release.Namespace | quote }}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: lattice-summary-reader}
 subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}]
+---
+{{ include "lattice.policy" "lattice-submitter" }}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [lattice.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [latticejobs]}]
+  validations:
+    - expression: >-
+        oldObject != null ||
+        object.metadata.?annotations[?'lattice.dev/submitted-by'].orValue(request.userInfo.username) == request.userInfo.username
+      messageExpression: "'the annotation lattice.dev/submitted-by must be left out, or name you: ' + request.userInfo.username"
+      reason: Forbidden
+    - expression: >-
+        oldObject == null ||
+        object.metadata.?annotations[?'lattice.dev/submitted-by'].orValue('') in ['', oldObject.metadata.?annotations[?'lattice.dev/submitted-by'].orValue('')]
+      message: the annotation lattice.dev/submitted-by is set only when a job is created
+      reason: Forbidden

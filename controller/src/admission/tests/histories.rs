@@ -92,6 +92,11 @@ fn checked_pass(cluster: &mut Simulation, gpus: &[u32]) -> usize {
     for (victim, by) in
         evictions.iter().map(|(victim, by)| (&cluster.jobs[*victim], &cluster.jobs[*by]))
     {
+        let backfill = victim.spec.admission().unwrap().backfill.as_ref();
+        if victim.spec.spec.preemptible && backfill.is_some_and(|loan| loan.reserved_for == by.name)
+        {
+            continue;
+        }
         let (theirs, ours) =
             (&cluster.policy.queues[victim.queue], &cluster.policy.queues[by.queue]);
         let reclaims = ours.reclaim

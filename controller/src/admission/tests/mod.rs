@@ -1,4 +1,6 @@
+mod backfill;
 mod histories;
 mod pod_sets;
 mod scenarios;
 mod simulation;
+mod topology;

@@ -11,7 +11,7 @@ use lattice_common::api::{Backends, LatticeJob, Telemetry, names};
 use serde_json::{Value, json};
 
 use crate::{
-    admission::{Policy, Shape, Wait},
+    admission::{Estimate, Policy, Shape, Wait},
     compile::{Found, Platform, gpu},
     fleet::{Fleet, FleetNode, Heartbeat, PodIndex, PodInfo, pods::PodFacts},
     lifecycle::{self, AdmissionTerms},
@@ -37,6 +37,7 @@ pub(super) struct Job {
     pub(super) state: State,
     pub(super) wait: Option<Wait>,
     pub(super) why: String,
+    pub(super) estimate: Option<Estimate>,
 }
 
 pub(super) struct Simulation {
@@ -118,6 +119,7 @@ impl Simulation {
             state: State::Waiting,
             wait: None,
             why: String::new(),
+            estimate: None,
         });
     }
 
@@ -138,6 +140,13 @@ impl Simulation {
             status.last_ending = status.admission.take().unwrap().ending;
             job.state = State::Waiting;
         }
+    }
+
+    /// As a new leader, which knows only what is stored.
+    pub(super) fn fail_over(&mut self) {
+        let stored = json!(self.scheduler.past_use);
+        self.scheduler = Scheduler::default();
+        self.scheduler.past_use = from_json(stored);
     }
 
     fn fleet(&self) -> Fleet {
@@ -221,15 +230,22 @@ impl Simulation {
             &mut Quotas::new(std::iter::empty()),
         );
         let index = |job: usize| usize::try_from(waiting[job].arrival).unwrap();
-        let admissions: Vec<_> =
-            cycle.admissions().map(|(job, nodes)| (index(job), nodes)).collect();
+        let admissions: Vec<_> = cycle
+            .admissions()
+            .map(|(job, nodes)| (index(job), nodes, cycle.backfill(job)))
+            .collect();
+        let estimates: Vec<_> =
+            cycle.forecast().into_iter().map(|(job, found)| (index(job), found)).collect();
         let waits: Vec<_> =
             cycle.waits().map(|(job, wait)| (index(job), wait, cycle.explain(job, wait))).collect();
         let evictions: Vec<_> =
             cycle.preemptions().map(|(victim, by)| (holders[victim], index(by))).collect();
         self.scheduler = scheduler;
 
-        for (index, nodes) in admissions {
+        for (index, estimate) in estimates {
+            self.jobs[index].estimate = Some(estimate);
+        }
+        for (index, nodes, backfill) in admissions {
             let job = &mut self.jobs[index];
             let terms = AdmissionTerms {
                 queue: Some(self.policy.queues[job.queue].name.clone()),
@@ -238,6 +254,9 @@ impl Simulation {
                 backends: Backends::default(),
             };
             lifecycle::admit(job.spec.status.as_mut().unwrap(), terms, now);
+            lifecycle::note_backfill(job.spec.status.as_mut().unwrap(), backfill);
+            let admission = job.spec.status.as_mut().unwrap().admission.as_mut().unwrap();
+            admission.running_since = Some(admission.time.clone());
             job.state = State::Running(nodes);
             job.wait = None;
         }

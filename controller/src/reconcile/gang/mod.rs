@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::ResourceExt;
 use lattice_common::{
-    api::{Backends, GangSlot, LatticeGang, LatticeJob, LatticeJobStatus},
+    api::{Backends, Backfill, GangSlot, LatticeGang, LatticeJob, LatticeJobStatus},
     duration::between,
 };
 
@@ -184,7 +184,9 @@ impl GangReconciler {
             };
             let Some(tracked) = self.tracked.get_mut(&key_of(job)) else { continue };
             match decision {
-                GangDecision::Admit { queue, nodes, .. } => tracked.admit(context, queue, nodes),
+                GangDecision::Admit { queue, nodes, backfill, .. } => {
+                    tracked.admit(context, queue, nodes, backfill);
+                }
                 GangDecision::Wait { queue, reason, message, .. } => {
                     tracked.update(context, Priority::Report, |_, status| {
                         lifecycle::queue(status, reason, &message, now);
@@ -409,7 +411,13 @@ impl Tracked {
         self.planned.insert((basis, slots::unplaced(&plan), shape)).2.clone()
     }
 
-    fn admit(&mut self, context: &Context<'_>, queue: String, nodes: Vec<(String, u32)>) {
+    fn admit(
+        &mut self,
+        context: &Context<'_>,
+        queue: String,
+        nodes: Vec<(String, u32)>,
+        backfill: Option<Backfill>,
+    ) {
         let Some(((_, unplaced, shape), record)) = self.planned.as_ref().zip(self.record.as_ref())
         else {
             return;
@@ -426,6 +434,7 @@ impl Tracked {
         }
         self.update(context, Priority::Work, |spec, status| {
             lifecycle::admit(status, terms, context.now);
+            lifecycle::note_backfill(status, backfill);
             status.backends = None;
             // A record can be made anew, so the number of an attempt would not tell two apart.
             if let Some(admission) = &mut status.admission {

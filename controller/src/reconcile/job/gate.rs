@@ -113,6 +113,12 @@ fn obstacle(
     if let Some(why) = &info.forbidden {
         return Some(("LimitRange", why.clone()));
     }
+    let spec = &info.job.spec;
+    let is_planned = context.options.admission == AdmissionMode::Native && spec.gpu.is_some();
+    if !is_planned && spec.topology.as_ref().is_some_and(|topology| topology.required.is_some()) {
+        let why = "spec.topology.required: only a GPU job under native admission is placed by Lattice; use a pod affinity";
+        return Some(("Refused", why.to_owned()));
+    }
     if uses_volcano(compiler, info) {
         if let Some(pod) = context.index.pods.of_job(info.namespace(), info.name()).first() {
             return Some(("EarlierPods", lifecycle::leftover(pod)));

@@ -1,6 +1,8 @@
 //! Native admission: one scheduling cycle in each pass. Its admissions and preemptions are written
 //! and assumed. A job whose writes fail is on `probation`, and those that wait get a `report`.
+//! Each queue's `past_use` is stored for the next leader.
 
+mod past_use;
 mod probation;
 mod report;
 
@@ -24,7 +26,7 @@ use crate::{
     cache::{JobIndex, JobInfo},
     fleet::Fleet,
     lifecycle,
-    scheduler::{AdmittedJob, Cycle, Repairs, Scheduler, WaitingJob, load_policy},
+    scheduler::{Cycle, Repairs, Scheduler, WaitingJob, load_policy},
     workload::resource_quota::Quotas,
     writer::{Change, Priority, Step, Target},
 };
@@ -36,6 +38,9 @@ pub(crate) struct SchedulerReconciler {
     scheduler: Scheduler,
     probation: probation::Probation,
     reporter: report::Reporter,
+    past_use: past_use::Store,
+    /// By a node's name: the thousandths of a GPU that the last cycle reserved on it.
+    pub(crate) reserved: HashMap<String, i64>,
 }
 
 /// All that waits, and all that is admitted.
@@ -86,6 +91,7 @@ impl SchedulerReconciler {
         let policy = match parsed {
             Ok(policy) => policy,
             Err(problem) => {
+                self.reserved.clear();
                 report::without_policy(context, candidates, &problem);
                 return Default::default();
             }
@@ -117,19 +123,10 @@ impl SchedulerReconciler {
             quota_usage: None,
         }));
         let (mut snapshot, admitted) = snapshot(context, fleet, jobs, repairs);
-        snapshot.expected = &gangs.expected;
-        snapshot.admitted.extend(gangs.admitted.iter().filter_map(|gang| {
-            Some(AdmittedJob {
-                job: &gang.job,
-                status: gang.job.status.as_ref()?,
-                admission: gang.job.admission()?,
-                shape: None,
-                is_writable: gang.is_writable,
-                is_endless: gang.is_endless,
-            })
-        }));
+        gangs.add_to(&mut snapshot);
         let mut nominations = jobs.nominations();
         nominations.extend(gangs.nominations.iter().map(String::as_str));
+        self.past_use.sync(context, &policy, &mut self.scheduler.past_use);
         let cycle = self.scheduler.cycle(&snapshot, &policy, &waiting, &nominations, quotas);
 
         let mut assumed = Vec::new();
@@ -140,6 +137,7 @@ impl SchedulerReconciler {
                 infos[job],
                 Some(cycle.queue_name(job)),
                 nodes,
+                cycle.backfill(job),
             ));
         }
         for (job, why) in cycle.over_quota() {
@@ -172,6 +170,7 @@ impl SchedulerReconciler {
                 }),
             }
         }
+        self.reserved = cycle.reserved_gpus();
         self.reporter.report(context, &cycle, &infos, is_admitting);
         (assumed, decisions)
     }
@@ -220,7 +219,12 @@ fn can_be_admitted(
 fn gang_decisions(cycle: &Cycle<'_>, gangs: &Gangs, first: usize) -> Vec<GangDecision> {
     let queue = |job| cycle.queue_name(job).to_owned();
     let admissions = cycle.assignments().filter_map(|(job, nodes)| {
-        Some(GangDecision::Admit { waiting: job.checked_sub(first)?, queue: queue(job), nodes })
+        Some(GangDecision::Admit {
+            waiting: job.checked_sub(first)?,
+            queue: queue(job),
+            nodes,
+            backfill: cycle.backfill(job),
+        })
     });
     let waits = cycle.waits().filter_map(|(job, wait)| {
         let (waiting, reason) = (job.checked_sub(first)?, Cycle::reason(wait));

@@ -1,9 +1,13 @@
 //! Telling those that wait why: in their statuses, in the summary and in metrics.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
-use lattice_common::{api::names, duration::between, metrics::sample};
+use lattice_common::{
+    api::{names, stored_time},
+    duration::between,
+    metrics::sample,
+};
 
 use crate::{
     admission::{Summary, Wait},
@@ -17,6 +21,10 @@ use crate::{
 const SUMMARY_PERIOD: Duration = Duration::from_millis(900);
 /// So many jobs at the front have their message kept current. The others' would be a storm of writes.
 const KEPT_CURRENT: usize = 3;
+/// With each summary, so many of the others have their estimate mended.
+const MOST_REESTIMATED: usize = 2;
+/// An estimate is mended once it is off by this, and by a tenth of the wait.
+const LEAST_CORRECTION: Duration = Duration::from_secs(30);
 
 /// For this long after an admission, jobs count as starting.
 const STARTING: Duration = Duration::from_secs(4);
@@ -31,6 +39,14 @@ pub(super) struct Reporter {
     last_admission: Timestamp,
     /// Moves on by [`INTERVAL`] for each status, and never passes the present.
     written_until: Timestamp,
+    /// By a job's UID, as of the last summary.
+    starts: HashMap<String, Timestamp>,
+}
+
+fn is_near(stored: Option<Timestamp>, start: Option<Timestamp>, now: Timestamp) -> bool {
+    let (Some(stored), Some(start)) = (stored, start) else { return stored == start };
+    let error = between(stored.min(start), stored.max(start));
+    error < LEAST_CORRECTION.max(between(now, start) / 10)
 }
 
 pub(super) fn tell(context: &Context<'_>, info: &JobInfo, reason: &str, message: &str) {
@@ -65,12 +81,18 @@ impl Reporter {
         // The summary of a long queue is a large write.
         let period = SUMMARY_PERIOD * u32::try_from(1 + infos.len() / 2500).unwrap_or(1).min(5);
         let is_summary_due = self.summarised.is_none_or(|last| between(last, now) >= period);
-        self.write_statuses(context, cycle, infos, is_summary_due);
         if is_summary_due {
             self.summarised = Some(now);
+            let forecast = cycle.forecast();
+            let known = forecast.iter().filter_map(|(job, estimate)| {
+                Some((cycle.job(*job).uid().to_owned(), estimate.time()?))
+            });
+            self.starts = known.collect();
             export(context, cycle);
-            publish(context, cycle.summary());
+            let starts = forecast.into_iter().map(|(_, estimate)| estimate).collect();
+            publish(context, cycle.summary().with_starts(starts));
         }
+        self.write_statuses(context, cycle, infos, is_summary_due);
     }
 
     /// A job is written when it first waits, or for another kind of reason. Details change too often.
@@ -86,6 +108,7 @@ impl Reporter {
         if between(self.last_admission, now) < STARTING {
             saved = saved.min(between(self.written_until, now));
         }
+        let mut corrections = if refreshes_front { MOST_REESTIMATED } else { 0 };
         for (place, (job, wait)) in
             cycle.waits().enumerate().filter(|(_, (job, _))| *job < infos.len())
         {
@@ -99,11 +122,18 @@ impl Reporter {
                     && status.observed_generation == info.job.metadata.generation
             });
             let is_in_front = place < KEPT_CURRENT;
-            if (is_current && !(refreshes_front && is_in_front))
-                || !job_status::accepts(context, info, Priority::Report)
-            {
+            let is_due = !is_current || (refreshes_front && is_in_front);
+            if !is_due && corrections == 0 {
                 continue;
             }
+            let stored =
+                info.job.status.as_ref().and_then(|status| status.estimated_start.as_ref());
+            let (stored, start) = (stored.map(|time| time.0), self.starts.get(info.uid()).copied());
+            let stands = is_near(stored, start, now);
+            if (stands && !is_due) || !job_status::accepts(context, info, Priority::Report) {
+                continue;
+            }
+            corrections -= usize::from(!is_due);
             let mut why = cycle.explain(job, wait);
             if !is_in_front {
                 why = format!("{why} (as it was queued; `lattice why {}` is current)", info.name());
@@ -111,6 +141,7 @@ impl Reporter {
             let written = job_status::update(context, info, Priority::Report, |status| {
                 lifecycle::queue(status, reason, &why, now);
                 status.queue = Some(queue.to_owned());
+                status.estimated_start = if stands { stored } else { start }.map(stored_time);
             });
             if written.is_some() {
                 saved -= INTERVAL;

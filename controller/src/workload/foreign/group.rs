@@ -242,6 +242,10 @@ impl<'a> ForeignGang<'a> {
                 .unwrap_or(0),
             preemptible: self.label(names::PREEMPTIBLE_LABEL) == Some("true"),
             timeout: self.label(names::TIMEOUT_LABEL).map(str::to_owned),
+            termination_grace_period_seconds: self
+                .live()
+                .filter_map(|pod| pod.member.as_ref()?.grace_seconds)
+                .max(),
             ..LatticeJobSpec::default()
         };
         let metadata = ObjectMeta {

@@ -2,6 +2,7 @@
 
 mod admission;
 mod agent;
+mod backfill;
 mod cache;
 mod diff;
 mod fleet;
@@ -27,6 +28,8 @@ pub(crate) enum Benchmark {
     Admission,
     /// The agent's memory and CPU, and Xid-to-label; needs GNU time
     Agent,
+    /// Waits on the Philly trace in ../shared, beside textbook EASY backfill
+    Backfill,
     /// `cache pull` beside `hf download` and a plain copy; needs GNU time
     Cache,
     /// `lattice diff` on a real snapshot; needs GNU time
@@ -86,6 +89,7 @@ pub(crate) fn run(which: &[Benchmark]) {
 impl Benchmark {
     fn run(self) {
         match self {
+            Self::Backfill => backfill::run(),
             Self::Cache => cache::run(),
             Self::Admission => admission::run(),
             Self::Agent => agent::run(),
