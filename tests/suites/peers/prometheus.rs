@@ -87,7 +87,7 @@ fn every_panel_has_data_and_every_alert_watches_a_real_series() {
         .filter(|path| path.extension().unwrap() == "json")
         .map(|path| serde_json::from_slice(&fs::read(path).unwrap()).unwrap())
         .collect();
-    assert_eq!(dashboards.len(), 5);
+    assert_eq!(dashboards.len(), 6);
     for panel in dashboards.iter().flat_map(|dashboard| dashboard["panels"].as_array().unwrap()) {
         let query = text(&panel["targets"][0]["expr"]);
         assert_mentions(query, &["cluster=~\"$cluster\""]);
