@@ -59,7 +59,7 @@ pub struct ModelSpec {
     /// A Secret in the controller's namespace that holds the token or keys.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<String>,
-    /// Patterns of the files to fetch. Absent: one weight format, and everything that is not weights.
+    /// Patterns of the files to fetch. Absent: all but known copies of the weights.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub include: Vec<String>,
     /// Patterns of files to leave out.
