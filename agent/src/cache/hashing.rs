@@ -68,6 +68,8 @@ impl Hasher {
         let matches = match checksum {
             Checksum::Sha256(expected) => Some(sha256 == *expected),
             Checksum::GitBlob(expected) => self.git.map(|git| hex(&git.finalize()) == *expected),
+            // An empty file makes no request, which alone would show that its ETag is no MD5.
+            Checksum::Etag(_) if self.position == 0 => None,
             Checksum::Etag(expected) => self.md5.map(|md5| hex(&md5.finalize()) == *expected),
         };
         Hashes { sha256, matches }
@@ -91,4 +93,21 @@ pub(super) fn hash_file(
         }
     }
     Ok(hasher.finish(&expected.checksum))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_object_is_sound_whatever_its_etag() {
+        let matches = |content: &str| {
+            let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+            std::fs::write(&path, content).unwrap();
+            let checksum = Checksum::Etag("a".repeat(32));
+            let file = ModelFile { path: "f".into(), size: content.len() as u64, checksum };
+            hash_file(&path, &file, None).unwrap().matches
+        };
+        assert_eq!([matches(""), matches("x")], [None, Some(false)]);
+    }
 }

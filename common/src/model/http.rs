@@ -18,6 +18,8 @@ use crate::{cluster::Retry, text::shortened};
 const MOST_REDIRECTS: usize = 8;
 const MOST_RATE_LIMITS: u32 = 20;
 const LONGEST_PAUSE: Duration = Duration::from_hours(1);
+/// What S3 means by a redirect that has no target.
+pub(super) const WRONG_REGION: &str = "the bucket is in another region; set AWS_REGION";
 
 #[derive(Debug, Clone, Copy)]
 pub struct RetryConfig {
@@ -99,7 +101,8 @@ impl Http {
             let error = match self.follow(url.clone(), here, beyond).await {
                 Ok(response) if response.status().is_success() => return Ok(response),
                 Ok(response) => {
-                    let (status, asked) = (response.status(), advertised_wait(response.headers()));
+                    let status = response.status();
+                    let asked = advertised_wait(status, response.headers());
                     if (status == StatusCode::TOO_MANY_REQUESTS
                         || (status.is_server_error() && asked.is_some()))
                         && limits < MOST_RATE_LIMITS
@@ -176,6 +179,7 @@ impl Http {
                 "it was not found, or is private or gated and no token was given; check its name, or set HF_TOKEN",
             ),
             (401, _) => (ErrorKind::BadToken, "the token was refused as invalid; replace it"),
+            (301, _) => (ErrorKind::Invalid, WRONG_REGION),
             (403, _) => (ErrorKind::Denied, "access was denied"),
             (404, Some("RevisionNotFound")) => (ErrorKind::NotFound, "the revision was not found"),
             (404 | 410, _) => (ErrorKind::NotFound, "it was not found"),
@@ -196,12 +200,17 @@ impl Http {
     }
 }
 
-/// From `RateLimit: "api";r=0;t=55` or `Retry-After`, whichever is longer.
-fn advertised_wait(headers: &HeaderMap) -> Option<Duration> {
+/// From `RateLimit: "api";r=0;t=55` or `Retry-After`, whichever is longer. The hub sends the first
+/// with every answer, so it counts only when a 429 says that nothing remains.
+fn advertised_wait(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
     let seconds = |text: &str| text.trim().parse().ok().map(Duration::from_secs);
-    let reset = header(headers, "ratelimit").and_then(|text| {
-        text.split([';', ',']).find_map(|part| seconds(part.trim().strip_prefix("t=")?))
-    });
+    let until_reset = |policy: &str| {
+        let field = |name: &str| policy.split(';').find_map(|part| part.trim().strip_prefix(name));
+        field("t=").filter(|_| field("r=") == Some("0")).and_then(seconds)
+    };
+    let reset = header(headers, "ratelimit")
+        .filter(|_| status == StatusCode::TOO_MANY_REQUESTS)
+        .and_then(|text| text.split(',').filter_map(until_reset).max());
     let until_date = |text: &str| {
         Some(crate::duration::between(
             jiff::Timestamp::now(),
@@ -214,4 +223,25 @@ fn advertised_wait(headers: &HeaderMap) -> Option<Duration> {
                 .and_then(|text| seconds(text).or_else(|| until_date(text))),
         )
         .map(|wait| wait.max(Duration::from_millis(250)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_window_is_waited_out_only_when_it_is_used_up() {
+        for (status, limit, seconds) in [
+            (429, r#""api";r=0;t=55"#, Some(55)),
+            (429, r#""api";r=3;t=200, "resolvers";r=0;t=7"#, Some(7)),
+            (429, r#""api";r=499;t=12"#, None),
+            (502, r#""api";r=499;t=12"#, None),
+            (502, r#""api";r=0;t=12"#, None),
+        ] {
+            let headers =
+                HeaderMap::from_iter([("ratelimit".parse().unwrap(), limit.parse().unwrap())]);
+            let wait = advertised_wait(StatusCode::from_u16(status).unwrap(), &headers);
+            assert_eq!(wait, seconds.map(Duration::from_secs), "{status} {limit}");
+        }
+    }
 }

@@ -36,10 +36,13 @@ impl From<object_store::Error> for ModelError {
             Some((code @ ("InternalError" | "SlowDown" | "ServiceUnavailable"), _)) => {
                 Self::new(ErrorKind::Unreachable, format!("the store cannot answer now ({code})"))
             }
+            Some(("PermanentRedirect", _)) => invalid(http::WRONG_REGION),
             Some((code, _)) => Self::new(
                 ErrorKind::Denied,
                 format!("access was denied; check the keys and the region ({code})"),
             ),
+            // object_store keeps this error's type to itself.
+            None if text.contains("redirect without LOCATION") => invalid(http::WRONG_REGION),
             None => Self::new(ErrorKind::Unreachable, crate::text::shortened(&text, 400)),
         }
     }
