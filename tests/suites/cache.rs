@@ -338,3 +338,60 @@ fn format_1_opens_whole() {
     assert_eq!(fs::read_to_string(cache.path("o/m/f")).unwrap(), "x");
     assert_mentions(cache.run("verify").success(), &["sound"]);
 }
+
+#[test]
+fn pointers_and_truncated_weights_are_refused_by_name_from_any_source() {
+    let pointer = "version https://git-lfs.github.com/spec/v1\r\noid sha256:ab\r\nsize 9\r\n";
+    let header = br#"{"__metadata__":{"format":"pt"},"w":{"dtype":"F32","data_offsets":[0,4000]}}"#;
+    let tensors = [&(header.len() as u64).to_le_bytes(), &header[..], &[7; 4000]].concat();
+    let zip = [&b"PK\x03\x04"[..], &[7; 4000], b"PK\x05\x06", &[0; 18]].concat();
+    let [one, thousand] = [1, 1000].map(u64::to_le_bytes);
+    // One tensor of a thousand floats, and no metadata.
+    let gguf: [&[u8]; 9] =
+        [b"GGUF\x03\0\0\0", &one, &[0; 8], &one, b"w", &one[..4], &thousand, &[0; 12], &[7; 4007]];
+    let gguf = gguf.concat();
+    let index = br#"{"weight_map": {"a": "w.safetensors", "b": "x.safetensors"}}"#;
+    let sound: [(&str, &[u8]); 3] =
+        [("w.safetensors", &tensors), ("p.bin", &zip), ("g.gguf", &gguf)];
+
+    let cache = Cache::new();
+    let clone = cache.folder.path().join("clone");
+    for (name, content, cause) in [
+        ("w.safetensors", pointer.as_bytes(), "git-lfs"),
+        ("tokenizer.model", pointer.as_bytes(), "git-lfs"),
+        ("w.safetensors", &tensors[..tensors.len() - 1], "truncated"),
+        ("w.safetensors", &tensors[..20], "truncated"),
+        ("w.safetensors", b"", "truncated"),
+        ("p.bin", &zip[..3000], "truncated"),
+        ("g.gguf", &gguf[..3000], "truncated"),
+        ("g.gguf", &gguf[..30], "truncated"),
+        ("w.safetensors.index.json", index, "x.safetensors"),
+    ] {
+        let mut files: Vec<_> = sound.into_iter().filter(|(other, _)| *other != name).collect();
+        files.push((name, content));
+        cache.hub.publish("org/model", "main", &files);
+        cache.assert_refused(cache.run(PULL), &[name, cause]);
+        fs::create_dir(&clone).unwrap();
+        for (name, content) in files {
+            fs::write(clone.join(name), content).unwrap();
+        }
+        let import = format!("import {} --name org/model", clone.display());
+        cache.assert_refused(cache.run(&import), &[name, cause]);
+        fs::remove_dir_all(&clone).unwrap();
+    }
+    cache.hub.publish("org/model", "main", &sound);
+    cache.run(PULL).success();
+}
+
+#[test]
+fn a_damaged_model_is_withdrawn_while_another_command_downloads() {
+    let cache = Cache::new();
+    cache.run(PULL).success();
+    let downloading = fs::File::open(cache.path(".lattice")).unwrap();
+    downloading.lock().unwrap();
+    damage(&cache.path("org/model/model.safetensors"));
+    let mut verify =
+        Process::start(cache.command("verify --no-repair"), &cache.folder.path().join("log"));
+    eventually("it to end", || verify.exit_status().is_some());
+    assert!(!cache.path("org/model").exists(), "{}", verify.log());
+}

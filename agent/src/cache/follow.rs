@@ -73,7 +73,7 @@ impl Follower {
         loop {
             let list = lists.borrow_and_update().clone();
             if let Some(list) = list {
-                let states = self.survey(&list, &backoffs).await;
+                let states = self.survey(&list, &backoffs);
                 drop(std::mem::replace(
                     &mut holds,
                     list.models
@@ -139,7 +139,7 @@ impl Follower {
     }
 
     /// Also publishes each current version that is whole, which needs no network and so no turn.
-    async fn survey(
+    fn survey(
         &self,
         list: &ModelList,
         backoffs: &HashMap<String, Backoff>,
@@ -150,7 +150,7 @@ impl Follower {
             let manifest = self.store.manifest(pin);
             let total = manifest.as_ref().map_or(0, super::store::Manifest::bytes);
             let is_whole = manifest.as_ref().is_some_and(|manifest| self.store.is_whole(manifest));
-            let settled = self.settle(model, is_whole).await.and(self.require_same_path(list));
+            let settled = self.settle(model, is_whole).and(self.require_same_path(list));
             let backoff = backoffs.get(&version).filter(|_| !is_whole);
             let standing = backoff.filter(|backoff| backoff.stands(model, list));
             let error = settled.err().or(standing.map(|backoff| backoff.error.clone()));
@@ -198,12 +198,12 @@ impl Follower {
         }
     }
 
-    async fn settle(&self, model: &ListedModel, is_whole: bool) -> Result<(), ModelError> {
+    fn settle(&self, model: &ListedModel, is_whole: bool) -> Result<(), ModelError> {
         let (store, pin) = (&self.store, &model.pin);
         store.mark_used(pin);
         match (is_whole, store.is_published(pin)) {
-            (true, false) if model.current => store.publish(pin, &store.lock().await?),
-            (false, true) => store.unpublish(pin, &store.lock().await?),
+            (true, false) if model.current => store.publish(pin),
+            (false, true) => store.unpublish(pin),
             _ => Ok(()),
         }
     }

@@ -5,8 +5,10 @@
 //! `follow` does all this for the list that the controller publishes.
 
 mod backoff;
+pub(crate) mod defects;
 mod download;
 pub(crate) mod follow;
+mod gguf;
 mod hashing;
 mod partial;
 pub(crate) mod pull;

@@ -10,7 +10,7 @@ use lattice_common::model::{ModelError, ModelFile, Origin, Pin};
 use tokio::sync::Semaphore;
 
 use super::{
-    blocking,
+    blocking, defects,
     download::Download,
     hashing::hash_file,
     space::{self, Limits},
@@ -55,7 +55,9 @@ impl Pull<'_> {
         let store = self.store;
         store.require_free_name(&pin.name)?;
         let (files, left_out) = match store.manifest(pin) {
-            Some(known) if store.is_whole(&known) => return Ok(known),
+            Some(known) if store.is_whole(&known) => {
+                return defects::require_loadable(store, &known).map(|()| known);
+            }
             Some(known) => {
                 (known.files.into_iter().map(|file| file.listed).collect(), known.left_out)
             }
@@ -98,6 +100,7 @@ impl Pull<'_> {
         };
         let manifest =
             Manifest { pin: pin.clone(), files: files.iter().map(stored).collect(), left_out };
+        defects::require_none(&manifest, |file| store.blob(file))?;
         store.assemble(&manifest, lock).map(|()| manifest)
     }
 

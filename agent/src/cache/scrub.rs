@@ -7,7 +7,7 @@ use lattice_common::model::ModelError;
 use super::{
     blocking,
     hashing::hash_file,
-    store::{Lock, Manifest, Store, StoredFile, remove_file},
+    store::{Manifest, Store, StoredFile, remove_file},
 };
 
 /// Slow enough to leave the disk to workloads.
@@ -31,7 +31,7 @@ async fn withdraw_if_damaged(store: &Store, manifest: &Manifest) -> Result<(), M
         return Ok(());
     }
     tracing::warn!(model = manifest.pin.name, ?damaged, "withdrawing a damaged model");
-    withdraw(store, manifest, &damaged, &store.lock().await?)
+    withdraw(store, manifest, &damaged)
 }
 
 /// Reads every file of the version. Returns the paths of those that are wrong or missing.
@@ -63,19 +63,18 @@ pub(crate) fn withdraw(
     store: &Store,
     manifest: &Manifest,
     damaged: &[String],
-    lock: &Lock,
 ) -> Result<(), ModelError> {
     let inode = |path: &std::path::Path| path.metadata().ok().map(|found| found.ino());
     let bad: Vec<_> = damaged
         .iter()
         .filter_map(|path| inode(&store.snapshot(&manifest.pin).join(path)))
         .collect();
-    store.unpublish(&manifest.pin, lock)?;
+    store.unpublish(&manifest.pin)?;
     for (_, other) in store.manifests() {
         for file in other.files.iter().map(|file| &file.listed) {
             let path = store.snapshot(&other.pin).join(&file.path);
             if inode(&path).is_some_and(|found| bad.contains(&found)) {
-                store.unpublish(&other.pin, lock)?;
+                store.unpublish(&other.pin)?;
                 remove_file(&path)?;
             }
         }

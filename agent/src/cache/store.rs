@@ -66,7 +66,8 @@ pub(crate) struct Store {
     root: PathBuf,
 }
 
-/// Whoever holds it is the only one to change the cache.
+/// Whoever holds it is the only one to add or remove versions. It can be held for a whole download, so
+/// publishing and withdrawing do without it.
 pub(crate) struct Lock {
     _held: File,
 }
@@ -275,10 +276,17 @@ impl Store {
         )
     }
 
+    /// Held only while one link at ORG/NAME changes.
+    fn lock_links(&self) -> Result<File, ModelError> {
+        let path = self.inner("manifests");
+        File::open(&path).and_then(|held| held.lock().map(|()| held)).map_err(ModelError::at(&path))
+    }
+
     /// Makes this version the one at ORG/NAME, in one step.
-    pub(crate) fn publish(&self, pin: &Pin, _: &Lock) -> Result<(), ModelError> {
+    pub(crate) fn publish(&self, pin: &Pin) -> Result<(), ModelError> {
+        let _links = self.lock_links()?;
         self.require_free_name(&pin.name)?;
-        let (path, draft) = (self.published_path(&pin.name), self.inner("draft"));
+        let (path, draft) = (self.published_path(&pin.name), self.inner("draft-link"));
         let organisation = path.parent().unwrap_or(&self.root);
         let swap = || {
             fs::create_dir_all(organisation)?;
@@ -290,8 +298,8 @@ impl Store {
         sync(organisation).and_then(|()| sync(&self.root))
     }
 
-    pub(super) fn unpublish(&self, pin: &Pin, _: &Lock) -> Result<(), ModelError> {
-        let path = self.published_path(&pin.name);
+    pub(super) fn unpublish(&self, pin: &Pin) -> Result<(), ModelError> {
+        let (_links, path) = (self.lock_links()?, self.published_path(&pin.name));
         if self.is_published(pin) {
             remove_file(&path)?;
             // Fails, as it should, while the organisation has other models.
@@ -305,10 +313,10 @@ impl Store {
         &self,
         manifest: &Manifest,
         kept: &BTreeSet<String>,
-        lock: &Lock,
+        _: &Lock,
     ) -> Result<(), ModelError> {
         let snapshot = self.snapshot(&manifest.pin);
-        self.unpublish(&manifest.pin, lock)?;
+        self.unpublish(&manifest.pin)?;
         gone_is_fine(fs::remove_dir_all(&snapshot)).map_err(ModelError::at(&snapshot))?;
         for file in manifest
             .files

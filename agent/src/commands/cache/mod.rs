@@ -20,7 +20,7 @@ use run::Run;
 use serde_json::json;
 
 use crate::cache::{
-    scrub,
+    defects, scrub,
     space::MinFree,
     store::{Manifest, Store},
 };
@@ -129,8 +129,12 @@ impl Options {
             let (pin, damaged) =
                 (&manifest.pin, scrub::damaged_files(&store, manifest, None).await?);
             let mut result = "sound".to_owned();
-            if !damaged.is_empty() {
-                scrub::withdraw(&store, manifest, &damaged, &store.lock().await?)?;
+            if damaged.is_empty() {
+                if let Err(defect) = defects::require_loadable(&store, manifest) {
+                    (result, any_left) = (format!("unusable: {defect}"), true);
+                }
+            } else {
+                scrub::withdraw(&store, manifest, &damaged)?;
                 let is_newest =
                     manifests.iter().find(|other| other.pin.name == pin.name) == Some(manifest);
                 let publish = is_newest && !store.published_path(&pin.name).exists();
@@ -183,6 +187,7 @@ impl Options {
 fn state(store: &Store, manifest: &Manifest) -> &'static str {
     match (store.is_whole(manifest), store.is_published(&manifest.pin)) {
         (false, _) => "Damaged",
+        (true, _) if defects::require_loadable(store, manifest).is_err() => "Unusable",
         (true, true) => "Ready",
         (true, false) => "Superseded",
     }

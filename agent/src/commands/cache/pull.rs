@@ -11,6 +11,7 @@ use lattice_common::{
 
 use super::{ModelRequest, Options, describe};
 use crate::cache::{
+    defects,
     pull::{Progress, Pull},
     space::Limits,
     store::{Manifest, Store},
@@ -81,7 +82,7 @@ impl Options {
             fetched = pull.fetch(pin, &lock) => fetched?,
             never = draw => never,
         };
-        if publish { store.publish(pin, &lock).map(|()| manifest) } else { Ok(manifest) }
+        if publish { store.publish(pin).map(|()| manifest) } else { Ok(manifest) }
     }
 
     pub(super) async fn pull(&self, request: &ModelRequest) -> anyhow::Result<()> {
@@ -92,7 +93,10 @@ impl Options {
             .manifest(&pin)
             .filter(|known| store.is_whole(known) && store.is_published(&pin))
         {
-            Some(known) => known,
+            Some(known) => {
+                defects::require_loadable(&store, &known).with_context(failed)?;
+                known
+            }
             None => self.fetch(&store, &pin, request.storage, true).await.with_context(failed)?,
         };
         store.mark_used(&pin);
