@@ -1,6 +1,6 @@
 //! Checks that run as pods.
 
-use lattice_lab::{Lab, eventually, until};
+use lattice_lab::{Effect, Lab, Obstacle, eventually, until};
 use serde_json::{Value, json};
 
 use super::{FIRST_GPU, ask, await_person, await_phase, own, repairing_lab};
@@ -151,4 +151,21 @@ fn the_nodes_of_a_rollout_are_each_others_partners() {
         || lab.lattice("get repairs").success(),
         |shown| shown.matches("passed fabric").count() == 2,
     );
+}
+
+#[test]
+fn a_new_node_takes_no_work_while_its_checks_cannot_be_seen() {
+    let lab = Lab::start();
+    lab.open_for_jobs();
+    lab.turn_on_repair("auto", "");
+    let (_controller, proxy) = lab.start_controller_behind_proxy("");
+    proxy.obstruct(Obstacle::to_reads("/noderepairs", Effect::Fail));
+    proxy.expire_watches();
+    set_checks(&lab, "{name: plain, image: plain}");
+    eventually("the watch to fail", || proxy.obstructed() > 0);
+    let _fleet = lab.add_repairing_fleet(1, "");
+    let job = submit(&lab, "j", "gpu: {count: 8}");
+    let why = || lab.lattice("why j").stdout;
+    until("the cause", why, |why| why.contains("cannot watch NodeRepairs"));
+    assert!(lab.get(&job)["status"]["admission"].is_null());
 }

@@ -48,6 +48,23 @@ fn is_starting(context: &Context<'_>, repair: &NodeRepair) -> bool {
             .is_some_and(crate::writer::WriteError::is_in_doubt)
 }
 
+/// While NodeRepairs cannot be watched: the nodes that joined `since` checks began, and are not known to have passed.
+fn perhaps_unchecked(
+    context: &Context<'_>,
+    fleet: &Fleet,
+    since: jiff::Timestamp,
+) -> std::collections::BTreeMap<String, &'static str> {
+    let repairs = context.cache.repairs.all();
+    let passed = repairs.iter().filter(|repair| repair.phase() == RepairPhase::Succeeded);
+    let passed: HashSet<_> = passed.map(|repair| repair.spec.node_name.as_str()).collect();
+    let is_new = |node: &&crate::fleet::FleetNode| {
+        node.node.creation_timestamp().is_some_and(|at| at.0 >= since)
+            && !passed.contains(node.name())
+    };
+    let why = "may not have had its checks, and the controller cannot watch NodeRepairs";
+    fleet.gpu_nodes().filter(is_new).map(|node| (node.name().to_owned(), why)).collect()
+}
+
 impl RepairReconciler {
     pub(crate) fn reconcile(
         &mut self,
@@ -56,12 +73,6 @@ impl RepairReconciler {
         jobs: &JobIndex,
     ) -> Repairs {
         let cache = context.cache;
-        if !cache.repairs.is_fresh() || context.options.observe_only {
-            if self.exported.take().is_some() {
-                context.metrics.repairs.reset();
-            }
-            return Repairs::default();
-        }
         let cluster = cache.cluster_in_force();
         let spec = cluster.as_ref().map(|cluster| cluster.spec.clone()).unwrap_or_default();
         let mut conditions = cluster
@@ -69,6 +80,15 @@ impl RepairReconciler {
             .flat_map(|cluster| &cluster.status)
             .flat_map(|status| &status.conditions);
         let checks_since = conditions.find(|found| found.type_ == repair::CHECKS_CONDITION);
+        let checks_since = checks_since.map(|found| found.last_transition_time.0);
+        if !cache.repairs.is_fresh() || context.options.observe_only {
+            if self.exported.take().is_some() {
+                context.metrics.repairs.reset();
+            }
+            let since = checks_since.filter(|_| !context.options.observe_only);
+            let withheld = since.map(|since| perhaps_unchecked(context, fleet, since));
+            return Repairs { withheld: withheld.unwrap_or_default(), ..Repairs::default() };
+        }
 
         let (sites, is_work_waiting) = self.sites.take(context, fleet, jobs);
         let (settings, repairs) = (Settings::new(&spec.repair, sites.len()), cache.repairs.all());
@@ -79,7 +99,7 @@ impl RepairReconciler {
             repairs: &repairs,
             pod: &|name| checks::state(context, name, &unmade),
             is_starting: &|repair| is_starting(context, repair),
-            checks_since: checks_since.map(|found| found.last_transition_time.0),
+            checks_since,
             is_work_waiting,
             now: context.now,
         };
