@@ -61,7 +61,12 @@ fn job_set(shared: &Path) -> Case {
 }
 
 fn pytorch_job(shared: &Path) -> Case {
-    let role = json!({"replicas": 1, "restartPolicy": "Never", "template": template(shared, "pytorch", 8, UNTIL_TOLD)});
+    let mut template = template(shared, "pytorch", 8, UNTIL_TOLD);
+    // A worker waits for `nslookup` of its master, and this busybox's fails unless every domain has the name.
+    template["spec"]["dnsPolicy"] = "None".into();
+    template["spec"]["dnsConfig"] =
+        json!({"nameservers": ["10.96.0.10"], "searches": ["default.svc.cluster.local"]});
+    let role = json!({"replicas": 1, "restartPolicy": "Never", "template": template});
     let spec = json!({"pytorchReplicaSpecs": {"Master": role, "Worker": role}});
     Case {
         object: object("kubeflow.org/v1", "PyTorchJob", "bert", &spec),
