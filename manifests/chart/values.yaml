@@ -12,6 +12,11 @@ logLevel: info
 logFormat: json
 # For the controller and the model cache: proxies, HF_ENDPOINT.
 env: []
+# For both too, such as a private CA's file that SSL_CERT_FILE names.
+extraVolumes: []
+extraVolumeMounts: []
+# For both ServiceAccounts, such as a cloud role's.
+serviceAccountAnnotations: {}
 
 # With a spec, the chart makes the LatticeCluster. It stays when the chart is uninstalled.
 cluster:
@@ -74,6 +79,11 @@ modelCache:
   path: /var/lattice/models
   # The kubelet evicts pods below 15% on its own disks. On a disk of the cache's own, less will do.
   minFree: 16%
+  # Nodes pass models to each other, over TLS on this port of their own address.
+  peers: false
+  peerPort: 9412
+  # The most that a node sends in a second.
+  peerUploadRate: 1Gi
   extraArgs: []
   resources:
     requests: {cpu: 10m, memory: 64Mi}

@@ -92,6 +92,8 @@ impl Lab {
     fn controller(&self) -> std::process::Command {
         let mut command = self.program("lattice-controller");
         command.args(["--metrics-port", "0", "--metrics-address", "127.0.0.1"]);
+        // It lists every model that is pinned.
+        command.env("HF_ENDPOINT", "http://127.0.0.1:1");
         command
     }
 
@@ -134,11 +136,16 @@ impl Lab {
 
     /// `cache run` for the host. With no `hub`, each model's Secret must name one.
     pub fn start_cache(&self, host: &SimulatedHost, hub: &str) -> Process {
+        self.start_cache_with(host, hub, "--scrub-interval 1s")
+    }
+
+    pub fn start_cache_with(&self, host: &SimulatedHost, hub: &str, arguments: &str) -> Process {
         let mut command = self.program("lattice-agent");
         command.env("KUBECONFIG", self.agent_kubeconfig(host.name())).env("HF_ENDPOINT", hub);
         command
-            .args(["cache", "run", "--scrub-interval", "1s", "--node-name", host.name(), "--dir"])
-            .arg(host.beside("models"));
+            .args(["cache", "run", "--node-name", host.name(), "--dir"])
+            .arg(host.beside("models"))
+            .args(arguments.split_whitespace());
         Process::start(command, &self.log_file("cache"))
     }
 

@@ -395,3 +395,25 @@ fn a_damaged_model_is_withdrawn_while_another_command_downloads() {
     eventually("it to end", || verify.exit_status().is_some());
     assert!(!cache.path("org/model").exists(), "{}", verify.log());
 }
+
+#[test]
+fn a_view_shows_the_ready_models_as_a_hugging_face_cache_and_spares_other_folders() {
+    let cache = Cache::new();
+    let (commit, to) = (cache.publish("v2", b"{}"), cache.folder.path().join("hub"));
+    let (view, model) = (format!("view --to {}", to.display()), to.join("models--org--model"));
+    cache.run(&format!("{PULL}@v2")).success();
+    fs::create_dir_all(&model).unwrap();
+    assert_mentions(cache.run(&view).stderr, &["is not a view's"]);
+    fs::rename(&model, to.join("models--their--own")).unwrap();
+    for _ in 0..2 {
+        assert_mentions(cache.run(&view).success(), &["1 model", "HF_HUB_CACHE"]);
+    }
+    let refs =
+        ["main", "v2"].map(|name| fs::read_to_string(model.join("refs").join(name)).unwrap());
+    assert_eq!(refs, [commit.as_str(); 2]);
+    let weights = model.join("snapshots").join(&commit).join("model.safetensors");
+    assert!(fs::read(weights).unwrap() == cache.large);
+    cache.run("remove org/model").success();
+    cache.run(&view).success();
+    assert_eq!([model.exists(), to.join("models--their--own").exists()], [false, true]);
+}

@@ -92,6 +92,12 @@ fn each_party_can_write_only_what_is_its_own() {
             ("PATCH", "nodes/gpu-1/status", labels("pool"), "only its own labels"),
             ("GET", "/api/v1/namespaces/default/secrets", Value::Null, "forbidden"),
             (
+                "POST",
+                "lattice-system/secrets",
+                json!({"metadata": {"name": "any"}}),
+                "only the Secret",
+            ),
+            (
                 "GET",
                 "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
                 Value::Null,

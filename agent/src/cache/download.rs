@@ -1,29 +1,20 @@
 //! Fetching one file in parallel ranges, and going on after a cut, a stall or an expired address.
 
-use std::{
-    cell::Cell,
-    fs::{self, File, Permissions},
-    ops::Range,
-    os::unix::fs::{FileExt, PermissionsExt},
-    path::Path,
-    sync::Arc,
-};
+use std::{cell::Cell, fs::File, ops::Range, os::unix::fs::FileExt, path::Path, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use lattice_common::{
     cluster::Retry,
-    model::{Checksum, ErrorKind, Location, ModelError, ModelFile, Origin, http::header},
+    model::{ErrorKind, Location, ModelError, ModelFile, Origin},
 };
-use reqwest::{
-    Response, StatusCode, Url,
-    header::{HeaderMap, IF_MATCH, RANGE},
-};
+use reqwest::Response;
 use tokio::sync::{Mutex, Semaphore};
 
 use super::{
     blocking,
     partial::{self, Partial},
-    pull::Progress,
+    progress::Progress,
+    request::{RemoteFile, start_of},
     store::Store,
 };
 
@@ -43,14 +34,11 @@ struct Transfer<'a> {
     file: &'a ModelFile,
     path: &'a Path,
     partial: Arc<Partial>,
-    /// Where the source's redirects led, which every range then uses.
-    target: Mutex<Option<Url>>,
+    remote: RemoteFile<'a>,
     /// Counts of chunks.
     arrived: Cell<usize>,
     synced: Mutex<usize>,
     ranges_ignored: Cell<bool>,
-    /// The object is encrypted with a key, so its ETag is not an MD5, though it looks like one.
-    etag_is_opaque: Cell<bool>,
 }
 
 impl Drop for Transfer<'_> {
@@ -76,23 +64,17 @@ impl Download<'_> {
                 file,
                 path,
                 partial,
-                target: Mutex::new(None),
+                remote: RemoteFile::new(self.origin, self.commit, file),
                 arrived: 0.into(),
                 synced: 0.into(),
                 ranges_ignored: false.into(),
-                etag_is_opaque: false.into(),
             };
             let ((), hashes) = tokio::try_join!(
                 transfer.run(),
                 blocking(move || shared.hash_as_it_arrives(&expected).map_err(at))
             )?;
-            if hashes.matches != Some(false) || transfer.etag_is_opaque.get() {
-                fs::rename(path, store.blob(file))
-                    .and_then(|()| {
-                        fs::set_permissions(store.blob(file), Permissions::from_mode(0o444))
-                    })
-                    .map_err(&failed)?;
-                return partial::discard(path).map(|()| hashes.sha256);
+            if hashes.matches != Some(false) || transfer.remote.etag_is_opaque.get() {
+                return partial::promote(store, file).map(|()| hashes.sha256);
             }
             tracing::warn!(file = file.path, "the hash is wrong");
             self.progress.take_back(file.size);
@@ -151,16 +133,9 @@ impl Transfer<'_> {
             if self.ranges_ignored.get() && !is_whole_file {
                 break;
             }
-            let response = self.request(&missing).await?;
-            let start = match header(response.headers(), "content-range")
-                .filter(|_| response.status() == StatusCode::PARTIAL_CONTENT)
-            {
-                Some(range) => range
-                    .trim_start_matches("bytes ")
-                    .split('-')
-                    .next()
-                    .and_then(|start| start.parse().ok())
-                    .unwrap_or(missing.start),
+            let response = self.remote.request(&missing).await?;
+            let start = match start_of(&response, missing.start) {
+                Some(start) => start,
                 None if is_whole_file => 0,
                 None => {
                     self.ranges_ignored.set(true);
@@ -209,57 +184,6 @@ impl Transfer<'_> {
                 }
                 ended => return Ok(ended.map(drop)),
             }
-        }
-    }
-
-    /// Only the first request of a file goes to the source itself, which counts it against a rate limit.
-    async fn request(&self, range: &Range<u64>) -> Result<Response, ModelError> {
-        let mut headers = HeaderMap::new();
-        if *range != (0..self.file.size) {
-            headers.extend(
-                format!("bytes={}-{}", range.start, range.end - 1)
-                    .parse()
-                    .ok()
-                    .map(|value| (RANGE, value)),
-            );
-        }
-        if let Checksum::Etag(tag) = &self.file.checksum {
-            headers.extend(format!("\"{tag}\"").parse().ok().map(|value| (IF_MATCH, value)));
-        }
-        let (http, mut refused, mut fresh_refusals) = (&self.of.origin.http, None, 0);
-        loop {
-            let mut target = self.target.lock().await;
-            if let Some(known) = target.clone().filter(|known| Some(known) != refused.as_ref()) {
-                drop(target);
-                match http.get(&known, &headers).await {
-                    // A signed address has expired.
-                    Err(error) if error.kind != ErrorKind::Unreachable => refused = Some(known),
-                    answer => return answer,
-                }
-                continue;
-            }
-            let Location::Web(url) = self.of.origin.locate(self.of.commit, self.file).await? else {
-                return Err(ModelError::new(ErrorKind::Invalid, "the file has no address"));
-            };
-            // A hub that is told the range may sign its CDN's address for that range alone.
-            let (none, redirects) = (
-                HeaderMap::new(),
-                refused.as_ref().is_some_and(|cdn| cdn.origin() != url.origin()),
-            );
-            let response =
-                match http.get_with(&url, if redirects { &none } else { &headers }, &headers).await
-                {
-                    Err(error) if error.kind == ErrorKind::Denied && fresh_refusals < 2 => {
-                        fresh_refusals += 1;
-                        continue;
-                    }
-                    answer => answer?,
-                };
-            *target = Some(response.url().clone());
-            let uses_key = header(response.headers(), "x-amz-server-side-encryption")
-                .is_some_and(|kind| kind.contains("kms"));
-            self.etag_is_opaque.set(uses_key && matches!(self.file.checksum, Checksum::Etag(_)));
-            return Ok(response);
         }
     }
 }

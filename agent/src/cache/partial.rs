@@ -4,10 +4,10 @@
 //! nothing. A hasher follows the unbroken start of the file while it is still in the page cache.
 
 use std::{
-    fs::{self, File},
+    fs::{self, File, Permissions},
     io,
     ops::Range,
-    os::unix::fs::FileExt,
+    os::unix::fs::{FileExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::{Condvar, Mutex, MutexGuard, PoisonError},
 };
@@ -17,7 +17,7 @@ use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
 use super::{
     hashing::{Hasher, Hashes},
-    store::remove_file,
+    store::{Store, remove_file},
 };
 
 /// Part of the format of `.progress`: a boot's id, then a little-endian byte count for each chunk.
@@ -46,7 +46,20 @@ fn notes_path(path: &Path) -> PathBuf {
 }
 
 pub(super) fn discard(path: &Path) -> Result<(), ModelError> {
-    remove_file(&notes_path(path)).and_then(|()| remove_file(path))
+    forget_notes(path).and_then(|()| remove_file(path))
+}
+
+pub(super) fn forget_notes(path: &Path) -> Result<(), ModelError> {
+    remove_file(&notes_path(path))
+}
+
+/// Makes a file that is verified and synced a blob.
+pub(super) fn promote(store: &Store, file: &ModelFile) -> Result<(), ModelError> {
+    let (path, blob) = (store.partial(file), store.blob(file));
+    fs::rename(&path, &blob)
+        .and_then(|()| fs::set_permissions(&blob, Permissions::from_mode(0o444)))
+        .map_err(ModelError::at(&path))?;
+    discard(&path)
 }
 
 impl Partial {
@@ -120,9 +133,7 @@ impl Partial {
             let end = offset + part.len() as u64;
             if (offset..end).contains(&missing.start) {
                 self.data.write_all_at(&part[length(missing.start - offset)..], missing.start)?;
-                let done = end - chunk as u64 * CHUNK_BYTES;
-                self.notes.write_all_at(&done.to_le_bytes(), (HEADER_BYTES + 8 * chunk) as u64)?;
-                self.state().done[chunk] = done;
+                self.note(chunk, end)?;
                 kept += end - missing.start;
                 if end == missing.end || end / HASH_STEP != missing.start / HASH_STEP {
                     self.grown.notify_one();
@@ -131,6 +142,27 @@ impl Partial {
             (offset, bytes) = (end, rest);
         }
         Ok(kept)
+    }
+
+    fn note(&self, chunk: usize, end: u64) -> io::Result<()> {
+        let done = end - chunk as u64 * CHUNK_BYTES;
+        self.notes.write_all_at(&done.to_le_bytes(), (HEADER_BYTES + 8 * chunk) as u64)?;
+        self.state().done[chunk] = done;
+        Ok(())
+    }
+
+    /// Counts bytes that reached the file in another way, where they continue a chunk.
+    pub(super) fn adopt(&self, bytes: &Range<u64>) -> io::Result<()> {
+        for chunk in self.chunks().skip(usize::try_from(bytes.start / CHUNK_BYTES).unwrap_or(0)) {
+            let missing = self.missing_in(&self.state(), chunk);
+            if missing.start >= bytes.end {
+                break;
+            }
+            if bytes.contains(&missing.start) {
+                self.note(chunk, missing.end.min(bytes.end))?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn sync(&self) -> io::Result<()> {

@@ -1,9 +1,6 @@
 //! Bringing one pinned model into the cache: whole, verified and synced, or not at all.
 
-use std::{
-    cell::Cell,
-    collections::{BTreeMap, HashMap},
-};
+use std::collections::{BTreeMap, HashMap};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use lattice_common::model::{ModelError, ModelFile, Origin, Pin};
@@ -13,95 +10,94 @@ use super::{
     blocking, defects,
     download::Download,
     hashing::hash_file,
+    progress::Progress,
     space::{self, Limits},
-    store::{Lock, Manifest, Store, StoredFile, blob_id, remove_file},
+    store::{Lock, Manifest, Store, StoredFile, remove_file},
 };
 
-const FILES_AT_ONCE: usize = 4;
+pub(super) const FILES_AT_ONCE: usize = 4;
 
-/// In bytes.
-#[derive(Debug, Default)]
-pub(crate) struct Progress {
-    pub(crate) done: Cell<u64>,
-    pub(crate) total: Cell<u64>,
-    /// Files that are being hashed again, which can take minutes and shows in no count.
-    rereading: Cell<usize>,
-}
-
-impl Progress {
-    pub(super) fn is_rereading(&self) -> bool {
-        self.rereading.get() > 0
-    }
-    pub(super) fn add(&self, bytes: u64) {
-        self.done.set(self.done.get() + bytes);
-    }
-
-    pub(super) fn take_back(&self, bytes: u64) {
-        self.done.set(self.done.get().saturating_sub(bytes));
-    }
-}
+/// The SHA-256 of each blob, by its id.
+pub(super) type Blobs = HashMap<String, String>;
 
 pub(crate) struct Pull<'a> {
     pub(crate) store: &'a Store,
-    pub(crate) origin: &'a Origin,
+    pub(crate) pin: &'a Pin,
     pub(crate) limits: &'a Limits,
-    pub(crate) connections: usize,
     pub(crate) progress: &'a Progress,
+    pub(crate) lock: &'a Lock,
 }
 
 impl Pull<'_> {
-    /// Fetches only what is missing, which is also how a damaged version is repaired. It does not publish.
-    pub(crate) async fn fetch(&self, pin: &Pin, lock: &Lock) -> Result<Manifest, ModelError> {
-        let store = self.store;
+    pub(crate) async fn fetch_from(
+        &self,
+        origin: &Origin,
+        connections: usize,
+    ) -> Result<Manifest, ModelError> {
+        let download = Download {
+            origin,
+            commit: &self.pin.commit,
+            connections: &Semaphore::new(connections),
+            parallel: connections,
+            progress: self.progress,
+        };
+        let one = async |file: ModelFile| {
+            let fetched = download.fetch(&file, self.store).await;
+            Ok((file.blob_id(), fetched.map_err(|error| error.about(&file.path))?))
+        };
+        let all = async |files: Vec<ModelFile>| {
+            stream::iter(files).map(&one).buffer_unordered(FILES_AT_ONCE).try_collect().await
+        };
+        self.fetch(origin.list(self.pin), all).await
+    }
+
+    /// Has `obtain` fetch only what is missing, which is also how a damaged version is repaired. It
+    /// does not publish. `listing` gives the files to fetch, and the paths of those left out.
+    pub(super) async fn fetch<E: From<ModelError>>(
+        &self,
+        listing: impl Future<Output = Result<(Vec<ModelFile>, Vec<String>), E>>,
+        obtain: impl AsyncFnOnce(Vec<ModelFile>) -> Result<Blobs, E>,
+    ) -> Result<Manifest, E> {
+        let Self { store, pin, lock, .. } = *self;
         store.require_free_name(&pin.name)?;
         let (files, left_out) = match store.manifest(pin) {
             Some(known) if store.is_whole(&known) => {
-                return defects::require_loadable(store, &known).map(|()| known);
+                defects::require_loadable(store, &known)?;
+                return Ok(known);
             }
             Some(known) => {
                 (known.files.into_iter().map(|file| file.listed).collect(), known.left_out)
             }
-            None => self.origin.list(pin).await?,
+            None => listing.await?,
         };
-        let distinct: BTreeMap<_, _> = files.iter().map(|file| (blob_id(file), file)).collect();
+        let distinct: BTreeMap<_, _> = files.iter().map(|file| (file.blob_id(), file)).collect();
         self.progress
             .total
             .set(distinct.values().fold(0, |sum, file| sum.saturating_add(file.size)));
         space::make_room(store, pin, &distinct, self.limits, lock)?;
 
-        let recorded = store.manifests().into_iter().flat_map(|(_, manifest)| manifest.files);
-        let recorded: HashMap<_, _> =
-            recorded.map(|file| (blob_id(&file.listed), file.sha256)).collect();
-        let connections = Semaphore::new(self.connections);
-        let download = Download {
-            origin: self.origin,
-            commit: &pin.commit,
-            connections: &connections,
-            parallel: self.connections,
-            progress: self.progress,
-        };
-        let obtain = async |(id, file): (&String, &&ModelFile)| {
-            let sha256 = match self.reuse(file, recorded.get(id)).await? {
-                Some(sha256) => sha256,
-                None => {
-                    download.fetch(file, store).await.map_err(|error| error.about(&file.path))?
-                }
-            };
-            Ok::<_, ModelError>((id.clone(), sha256))
-        };
-        let hashes: HashMap<_, _> = stream::iter(&distinct)
-            .map(obtain)
-            .buffer_unordered(FILES_AT_ONCE)
-            .try_collect()
-            .await?;
+        let mut blobs = self.sound_blobs(&distinct).await?;
+        let lacking = distinct.iter().filter(|(id, _)| !blobs.contains_key(*id));
+        blobs.extend(obtain(lacking.map(|(_, file)| (*file).clone()).collect()).await?);
         let stored = |listed: &ModelFile| StoredFile {
-            sha256: hashes.get(&blob_id(listed)).cloned().unwrap_or_default(),
+            sha256: blobs.get(&listed.blob_id()).cloned().unwrap_or_default(),
             listed: listed.clone(),
         };
         let manifest =
             Manifest { pin: pin.clone(), files: files.iter().map(stored).collect(), left_out };
         defects::require_none(&manifest, |file| store.blob(file))?;
-        store.assemble(&manifest, lock).map(|()| manifest)
+        store.assemble(&manifest, lock)?;
+        Ok(manifest)
+    }
+
+    async fn sound_blobs(&self, files: &BTreeMap<String, &ModelFile>) -> Result<Blobs, ModelError> {
+        let recorded = self.store.manifests().into_iter().flat_map(|(_, manifest)| manifest.files);
+        let recorded: Blobs = recorded.map(|file| (file.listed.blob_id(), file.sha256)).collect();
+        let check = async |(id, file): (&String, &&ModelFile)| {
+            Ok(self.reuse(file, recorded.get(id)).await?.map(|sha256| (id.clone(), sha256)))
+        };
+        let checked = stream::iter(files).map(check).buffer_unordered(FILES_AT_ONCE);
+        checked.try_filter_map(async |found| Ok(found)).try_collect().await
     }
 
     /// A blob that is already there is read again, so that damage is not published under a new name.

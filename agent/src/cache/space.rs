@@ -8,13 +8,15 @@ use std::{
 
 use indicatif::HumanBytes;
 use lattice_common::{
+    api::CacheDisk,
     model::{ErrorKind, ModelError, ModelFile, Pin},
     quantity,
 };
+use sysinfo::{DiskRefreshKind, Disks};
 
 use super::{
     partial,
-    store::{Lock, Manifest, Store, blob_id, remove_file},
+    store::{Lock, Manifest, Store, remove_file},
 };
 
 const MOST_DEFAULT_FLOOR: u64 = 10 << 30;
@@ -53,6 +55,31 @@ pub(crate) struct Limits {
     pub(crate) protected: Option<BTreeSet<String>>,
 }
 
+fn floor(given: Option<MinFree>, disk_bytes: u64) -> u64 {
+    match given {
+        Some(MinFree::Bytes(bytes)) => bytes,
+        Some(MinFree::Percent(percent)) => disk_bytes / 100 * u64::from(percent),
+        None => (disk_bytes / 20).min(MOST_DEFAULT_FLOOR),
+    }
+}
+
+/// The disk that the cache is on. No other is asked for its size, since it might hang.
+pub(super) fn disk(store: &Store, min_free: Option<MinFree>) -> Option<CacheDisk> {
+    let root = store.root().canonicalize().ok()?;
+    let mut disks = Disks::new_with_refreshed_list_specifics(DiskRefreshKind::nothing()).ok()?;
+    let above = disks.iter_mut().filter(|disk| root.starts_with(disk.mount_point()));
+    let disk = above.max_by_key(|disk| disk.mount_point().as_os_str().len())?;
+    disk.refresh_specifics(DiskRefreshKind::nothing().with_storage());
+    let (total_bytes, available) = (disk.total_space(), disk.available_space());
+    Some(CacheDisk {
+        device: disk.name().to_string_lossy().into_owned(),
+        file_system: disk.file_system().to_string_lossy().into_owned(),
+        total_bytes,
+        available_bytes: available - available.checked_rem(total_bytes / 100)?,
+        min_free_bytes: floor(min_free, total_bytes),
+    })
+}
+
 /// The bytes that each file of a folder takes, by name.
 fn sizes(store: &Store, folder: &str) -> HashMap<String, u64> {
     let size = |entry: fs::DirEntry| {
@@ -73,7 +100,7 @@ fn sizes(store: &Store, folder: &str) -> HashMap<String, u64> {
 }
 
 fn ids(manifest: &Manifest) -> BTreeSet<String> {
-    manifest.files.iter().map(|file| blob_id(&file.listed)).collect()
+    manifest.files.iter().map(|file| file.listed.blob_id()).collect()
 }
 
 /// Evicts nothing unless that makes enough room.
@@ -92,11 +119,7 @@ pub(super) fn make_room(
     let disk = nix::sys::statvfs::statvfs(store.root())
         .map_err(|error| ModelError::at(store.root())(error.into()))?;
     let size = disk.blocks() * disk.fragment_size();
-    let floor = match limits.floor {
-        Some(MinFree::Bytes(bytes)) => bytes,
-        Some(MinFree::Percent(percent)) => size / 100 * u64::from(percent),
-        None => (size / 20).min(MOST_DEFAULT_FLOOR),
-    };
+    let floor = floor(limits.floor, size);
     let (free, used) = (
         disk.blocks_available() * disk.fragment_size(),
         blobs.values().chain(partials.values()).sum::<u64>(),

@@ -7,6 +7,7 @@
 //! .lattice/manifests/VERSION.json   its modification time is the version's last use
 //! .lattice/blobs/ID                 each content once, verified and synced
 //! .lattice/partial/ID[.progress]    downloads under way
+//! .lattice/on-demand/VERSION        marks a version that goes when it is long unused
 //! ```
 
 use std::{
@@ -18,10 +19,7 @@ use std::{
     time::SystemTime,
 };
 
-use lattice_common::{
-    model::{Checksum, ErrorKind, ModelError, ModelFile, Pin, snapshot_path},
-    text::digest,
-};
+use lattice_common::model::{ErrorKind, ModelError, ModelFile, Pin, snapshot_path};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: &str = "1";
@@ -45,19 +43,6 @@ pub(crate) struct StoredFile {
 impl Manifest {
     pub(crate) fn bytes(&self) -> u64 {
         self.files.iter().map(|file| file.listed.size).sum()
-    }
-}
-
-/// Safe as a file's name, whatever the source sent.
-pub(super) fn blob_id(file: &ModelFile) -> String {
-    match &file.checksum {
-        Checksum::Sha256(digest) => format!("sha256-{digest}"),
-        Checksum::GitBlob(digest) => format!("git-{digest}"),
-        // An ETag that is no MD5 need not be unique beyond its own object.
-        Checksum::Etag(tag) if lattice_common::model::is_hex(tag, 32) => format!("md5-{tag}"),
-        Checksum::Etag(tag) => {
-            format!("etag-{}", digest(&format!("{tag} {} {}", file.size, file.path), 32))
-        }
     }
 }
 
@@ -119,11 +104,11 @@ impl Store {
     }
 
     pub(super) fn blob(&self, file: &ModelFile) -> PathBuf {
-        self.inner("blobs").join(blob_id(file))
+        self.inner("blobs").join(file.blob_id())
     }
 
     pub(super) fn partial(&self, file: &ModelFile) -> PathBuf {
-        self.inner("partial").join(blob_id(file))
+        self.inner("partial").join(file.blob_id())
     }
 
     pub(super) fn snapshot(&self, pin: &Pin) -> PathBuf {
@@ -136,6 +121,12 @@ impl Store {
 
     pub(crate) fn published_path(&self, name: &str) -> PathBuf {
         self.root.join(name)
+    }
+
+    /// `None` while another holds it.
+    pub(super) fn try_lock(&self) -> Option<Lock> {
+        let held = File::open(self.inner("")).ok()?;
+        held.try_lock().ok().map(|()| Lock { _held: held })
     }
 
     pub(crate) async fn lock(&self) -> Result<Lock, ModelError> {
@@ -322,7 +313,7 @@ impl Store {
             .files
             .iter()
             .map(|file| &file.listed)
-            .filter(|file| !kept.contains(&blob_id(file)))
+            .filter(|file| !kept.contains(&file.blob_id()))
         {
             if self.blob(file).metadata().is_ok_and(|blob| blob.nlink() == 1) {
                 remove_file(&self.blob(file))?;

@@ -8,7 +8,7 @@ mod report_part;
 
 pub(crate) use inputs::{NodeInputs, ObservedState, Watches};
 pub(crate) use publisher::Publisher;
-pub(crate) use reflector::follow_config_map;
+pub(crate) use reflector::{follow_config_map, read_config_map};
 use reflector::{named, reflect};
 pub(crate) use report_part::report_part;
 

@@ -187,6 +187,7 @@ impl Publisher {
             lease_namespace: self.identity.namespace.clone(),
             // They are the other containers' to write.
             mounts: report.status.as_ref().and_then(|old| old.mounts.clone()),
+            cache: report.status.as_ref().and_then(|old| old.cache.clone()),
             models: report.status.as_ref().and_then(|old| old.models.clone()),
             ..status.clone()
         };

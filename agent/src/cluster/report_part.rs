@@ -1,4 +1,4 @@
-//! Keeping one field of this node's report current, for the containers beside `node-validate`.
+//! Keeping a part of this node's report current, for the containers beside `node-validate`.
 
 use kube::{
     Api, Client,
@@ -10,18 +10,18 @@ use lattice_common::{
     cluster::{Retry, call},
     daemon::Readiness,
 };
-use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{sync::watch, time::timeout};
 
 use super::{named, reflect};
 
-pub(crate) async fn report_part<T, Shown: Serialize>(
+/// `show` gives the fields of the status that this `part` consists of.
+pub(crate) async fn report_part<T>(
     client: &Client,
     node: &str,
-    field: &str,
+    part: &str,
     mut values: watch::Receiver<Option<T>>,
-    show: impl Fn(&T) -> Shown,
+    show: impl Fn(&T) -> Value,
     readiness: &Readiness,
 ) {
     let (sender, mut identity) = watch::channel(None);
@@ -34,20 +34,16 @@ pub(crate) async fn report_part<T, Shown: Serialize>(
     });
     let (api, mut retry) = (Api::<NodeReport>::all(client.clone()), Retry::default());
     let params =
-        PatchParams { field_manager: Some(format!("lattice-{field}")), ..PatchParams::default() };
+        PatchParams { field_manager: Some(format!("lattice-{part}")), ..PatchParams::default() };
     loop {
         let shown = values.borrow_and_update().as_ref().map(&show);
         if let Some(shown) = shown {
-            if let Err(error) = call(api.patch_status(
-                node,
-                &params,
-                &Patch::Merge(json!({"status": {field: shown}})),
-            ))
-            .await
+            if let Err(error) =
+                call(api.patch_status(node, &params, &Patch::Merge(json!({"status": shown})))).await
             {
                 let why = Some(format!("this node's report, which node-validate creates: {error}"));
                 if readiness.send_replace(why.clone()) != why {
-                    tracing::warn!(%error, "cannot report {field}; retrying");
+                    tracing::warn!(%error, "cannot report {part}; retrying");
                 }
                 drop(timeout(retry.wait(), identity.changed()).await);
                 continue;

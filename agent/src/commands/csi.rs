@@ -73,7 +73,7 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<Outcome> {
     tokio::select! {
         () = stop => {}
         () = driver.follow_plan() => {}
-        () = report_part(&client, node, "mounts", driver.report.subscribe(), Clone::clone, &readiness) => {}
+        () = report_part(&client, node, "mounts", driver.report.subscribe(), |mounts| serde_json::json!({"mounts": mounts}), &readiness) => {}
         served = grpc::serve(&socket, node, &driver) => served.with_context(|| format!("cannot serve {}", socket.display()))?,
     }
     // Mounts stay, so running pods notice nothing.

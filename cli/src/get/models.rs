@@ -15,9 +15,16 @@ pub(crate) async fn listed(client: &Client) -> anyhow::Result<Vec<FleetModel>> {
     Ok(cluster.and_then(|cluster| cluster.status).unwrap_or_default().models)
 }
 
+fn listed_paths(paths: &[String]) -> String {
+    match paths {
+        [first, second, _, ..] => format!("{first}, {second}, …"),
+        few => few.join(", "),
+    }
+}
+
 pub(super) async fn run(client: &Client, format: Format) -> anyhow::Result<()> {
     let models = listed(client).await?;
-    let mut table = Table::new(["NAME", "COMMIT", "READY", "MESSAGE"]);
+    let mut table = Table::new(["NAME", "COMMIT", "READY", "MESSAGE", "LEFT OUT"]);
     for model in &models {
         let commit =
             model.commit.as_deref().and_then(|commit| commit.get(..12)).unwrap_or_default();
@@ -26,6 +33,7 @@ pub(super) async fn run(client: &Client, format: Format) -> anyhow::Result<()> {
             commit,
             &format!("{}/{}", model.ready_nodes, model.nodes),
             &model.message,
+            &listed_paths(&model.left_out),
         ]);
     }
     let (mut behind, mut by_node) =

@@ -86,7 +86,7 @@ impl Choices {
             || self.set.iter().any(|set| set.contains("image.repository="))
     }
 
-    fn lattice(&self, cluster: &LatticeCluster, namespace: &str) -> Release {
+    fn lattice(&self, cluster: &LatticeCluster, namespace: &str, survey: &Survey) -> Release {
         // We apply the LatticeCluster ourselves, and values of an earlier release must not undo that.
         let mut values =
             json!({"cluster": {"create": false}, "repair": {"mode": cluster.spec.repair.mode}});
@@ -100,6 +100,11 @@ impl Choices {
         }
         if let Some(cache) = &cluster.spec.gpu.model_cache {
             values["modelCache"] = json!({"path": cache.path});
+        }
+        // An upgrade opens no port unasked.
+        let stored = survey.releases.get(&(namespace.to_owned(), RELEASE.to_owned()));
+        if stored.is_none_or(|stored| stored.deployed.is_none()) {
+            values["modelCache"]["peers"] = true.into();
         }
         let arguments = self
             .values_of(RELEASE)
@@ -123,7 +128,7 @@ impl Choices {
     ) -> anyhow::Result<Plan> {
         let (spec, all) = (&cluster.spec, pinned()?);
         let mut plan = Plan {
-            releases: vec![self.lattice(cluster, namespace)],
+            releases: vec![self.lattice(cluster, namespace, survey)],
             obstacles: survey.obstacles.clone(),
             ..Plan::default()
         };

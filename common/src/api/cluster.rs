@@ -215,6 +215,9 @@ pub struct Backends {
     /// The version of each model, by ORG/NAME. A version starts with its commit.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub models: BTreeMap<String, String>,
+    /// By version. Pods can load a model by name if it has one.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub model_commits: BTreeMap<String, super::ModelCommit>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -66,6 +66,9 @@ pub struct NodeReportStatus {
     /// Written by the node's model cache. Absent if it runs none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub models: Option<Vec<super::ModelReport>>,
+    /// Written by the node's model cache too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache: Option<super::CacheReport>,
     /// Written by the node's CSI driver, once it has had storage to mount.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mounts: Option<super::MountsReport>,

@@ -1,25 +1,32 @@
 //! Models at their source: pinning a revision, and listing its files.
 //!
 //! An [`Origin`] is the Hugging Face `hub`, `s3` or a `folder`. `select` picks one weight format
-//! from a listing, and `list` is what the controller tells agents to keep.
+//! from a listing, and `list` is what the controller tells agents to keep. It keeps a `record` of
+//! each version, by whose `pieces` the `peers` pass it on.
 
 mod error;
 mod folder;
 pub mod http;
 mod hub;
+pub mod hub_cache;
 mod list;
+pub mod peers;
+pub mod pieces;
+mod record;
 mod s3;
 mod select;
 
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 pub use error::{ErrorKind, ModelError};
-pub use list::{ListedModel, ModelList};
+pub use list::{CacheOrders, ListedModel, ModelList};
+pub use record::{Listing, VersionRecord};
 use reqwest::Url;
 pub use select::Selection;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+pub use crate::api::is_model_name;
 use crate::text::digest;
 
 /// Tokens, keys and endpoints, by the names of their usual environment variables. Never printed.
@@ -90,6 +97,21 @@ pub struct ModelFile {
     pub checksum: Checksum,
 }
 
+impl ModelFile {
+    /// Names its content, and is safe as a file's name whatever the source sent.
+    pub fn blob_id(&self) -> String {
+        match &self.checksum {
+            Checksum::Sha256(digest) => format!("sha256-{digest}"),
+            Checksum::GitBlob(digest) => format!("git-{digest}"),
+            Checksum::Etag(tag) if is_hex(tag, 32) => format!("md5-{tag}"),
+            // An ETag that is no MD5 need not be unique beyond its own object.
+            Checksum::Etag(tag) => {
+                format!("etag-{}", digest(&format!("{tag} {} {}", self.size, self.path), 32))
+            }
+        }
+    }
+}
+
 /// Where a model comes from.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -151,15 +173,6 @@ pub fn snapshot_path(version: &str) -> String {
 /// The label of the nodes that have a version ready.
 pub fn node_label(version: &str) -> String {
     format!("{}{version}", crate::api::names::MODEL_LABEL_PREFIX)
-}
-
-pub fn is_model_name(name: &str) -> bool {
-    let is_part = |part: &str| {
-        part.len() <= 96
-            && part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
-            && part.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
-    };
-    name.split_once('/').is_some_and(|(organisation, name)| is_part(organisation) && is_part(name))
 }
 
 pub fn is_hex(text: &str, digits: usize) -> bool {

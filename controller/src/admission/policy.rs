@@ -254,7 +254,7 @@ impl Policy {
     }
 
     /// Node labels, widest first.
-    pub(super) fn levels(&self) -> &[String] {
+    pub(crate) fn levels(&self) -> &[String] {
         if self.topology_labels.is_empty() {
             self.topology_label.as_slice()
         } else {

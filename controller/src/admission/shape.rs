@@ -2,11 +2,15 @@
 
 use std::{
     cmp::Reverse,
+    collections::BTreeMap,
     fmt::Write,
     hash::{DefaultHasher, Hasher},
 };
 
-use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration};
+use k8s_openapi::api::core::v1::{
+    Node, NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration,
+};
+use kube::ResourceExt;
 use lattice_common::{api::LatticeJob, model::node_label};
 
 use super::NodeInfo;
@@ -57,7 +61,7 @@ pub struct Shape {
     /// The name, version and node label of each model that must be on its nodes.
     models: Vec<[String; 3]>,
     /// Equal for shapes that may use the same nodes, and the same resource on them.
-    pub(super) selection_key: u64,
+    pub(crate) selection_key: u64,
     pub key: u64,
     others: Vec<Shape>,
 }
@@ -193,14 +197,30 @@ impl Shape {
         if self.gpu.count > 0 { self.gpu.resource() } else { "pods".to_owned() }
     }
 
+    /// Whether it could run on the node, once the node has its models.
+    pub(crate) fn suits(&self, node: &Node) -> bool {
+        let taints = node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default();
+        let mismatch = self.mismatch_with(&node.name_any(), node.labels(), taints);
+        mismatch.is_none_or(|why| matches!(why, Mismatch::Model { .. }))
+    }
+
     pub(super) fn mismatch<'a>(&'a self, site: &'a NodeInfo<'_>) -> Option<Mismatch<'a>> {
-        let label = |key: &str| site.labels.get(key).map(String::as_str);
+        self.mismatch_with(site.name, &site.labels, site.taints)
+    }
+
+    fn mismatch_with<'a>(
+        &'a self,
+        node: &str,
+        labels: &BTreeMap<String, String>,
+        taints: &'a [Taint],
+    ) -> Option<Mismatch<'a>> {
+        let label = |key: &str| labels.get(key).map(String::as_str);
         if let Some(unmet) =
             self.requirements.iter().find(|wanted| !holds(wanted, label(&wanted.key)))
         {
             return Some(Mismatch::Label(&unmet.key));
         }
-        if !allows(&self.affinity, site.name, &site.labels) {
+        if !allows(&self.affinity, node, labels) {
             return Some(Mismatch::Affinity);
         }
         let is_split = |product: &str| product.contains("-MIG-") || product.ends_with("-SHARED");
@@ -214,13 +234,13 @@ impl Shape {
                 && !fence::is_fence(taint)
                 && !self.tolerations.iter().any(|t| tolerates(t, taint))
         };
-        if let Some(taint) = site.taints.iter().find(repels) {
+        if let Some(taint) = taints.iter().find(repels) {
             return Some(Mismatch::Taint(&taint.key));
         }
 
         self.volumes
             .iter()
-            .any(|volume| !allows(&volume.terms, site.name, &site.labels))
+            .any(|volume| !allows(&volume.terms, node, labels))
             .then_some(Mismatch::Volume)
             .or_else(|| {
                 self.models

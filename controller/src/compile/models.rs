@@ -1,34 +1,58 @@
 //! Which cached models a workload needs, and how its pods mount them.
 
-use lattice_common::{api::ModelCache, model::snapshot_path, mounts::attribute};
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use lattice_common::{
+    api::{ModelCache, ModelSpec},
+    model::snapshot_path,
+    mounts::attribute,
+};
 
 use super::{
     Platform, Workload,
     check::{Checked, require},
+    hub_cache,
+    mentions::{self, Mention},
     volume::Mounted,
 };
+use crate::fleet::selection;
 
 pub(super) const MODELS_PATH: &str = "/models";
 
 impl Workload<'_> {
-    /// Those that it names, and the listed ones whose path is in a command, an argument or a variable.
+    /// Those in its `models`, and those that a command, an argument or a variable mentions. A model that
+    /// is not listed counts only where a model is surely meant.
     pub fn needed_models<'n>(
         &'n self,
         cache: Option<&'n ModelCache>,
     ) -> impl Iterator<Item = &'n str> {
-        let mentions = |name: &&str| {
-            let path = format!("{MODELS_PATH}/{name}");
-            let ends_there = |rest: &str| {
-                !rest.starts_with(|c: char| c.is_ascii_alphanumeric() || "-_.".contains(c))
-            };
-            let mut words = self.containers.values().flat_map(|c| {
-                c.command.iter().chain(&c.args).chain(c.env.iter().flat_map(|v| &v.value))
-            });
-            words.any(|word| word.split(&path).skip(1).any(ends_there))
+        let mut needed: Vec<_> = self.models.iter().map(String::as_str).collect();
+        let Some(cache) = cache.filter(|cache| !cache.models.is_empty() || !cache.allow.is_empty())
+        else {
+            return needed.into_iter();
         };
-        let listed =
-            cache.into_iter().flat_map(|cache| &cache.models).map(|model| model.name.as_str());
-        self.models.iter().map(String::as_str).chain(listed.filter(mentions))
+        for (name, mention) in self.containers.values().flat_map(|spec| mentions::of(spec)) {
+            let counts = match cache.models.iter().find(|listed| listed.name == name) {
+                // Where it is not open, the workload may download its own copy.
+                Some(listed) => mention == Mention::Path || self.may_use(listed),
+                None => mention != Mention::Word && cache.allows(name),
+            };
+            if counts && !needed.contains(&name) {
+                needed.push(name);
+            }
+        }
+        needed.into_iter()
+    }
+
+    fn may_use(&self, model: &ModelSpec) -> bool {
+        model.namespaces.is_empty() || model.namespaces.contains(&self.id.namespace)
+    }
+
+    /// By its own node selector and affinity.
+    pub(crate) fn selects(&self, node: &Node) -> bool {
+        let labels = node.labels();
+        self.node_selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+            && selection::allows(selection::required(self.affinity), &node.name_any(), labels)
     }
 }
 
@@ -39,37 +63,27 @@ pub(super) fn check(workload: &Workload<'_>, platform: &Platform) -> Checked {
         "spec.models",
         "the cluster has no model cache; set gpu.modelCache in the LatticeCluster",
     )?;
-    for model in
-        cache.iter().flat_map(|cache| &cache.models).filter(|model| !model.namespaces.is_empty())
-    {
-        let is_barred = !model.namespaces.contains(&workload.id.namespace)
-            && workload.needed_models(cache).any(|name| name == model.name);
+    let needed: Vec<_> = workload.needed_models(cache).collect();
+    for model in cache.iter().flat_map(|cache| &cache.models) {
         require(
-            !is_barred,
+            workload.may_use(model) || !needed.contains(&model.name.as_str()),
             "spec.models",
             format_args!("model {} is not open to namespace {}", model.name, workload.id.namespace),
         )?;
     }
     let Some(unpinned) = &platform.unpinned_models else { return Ok(()) };
-    for name in
-        workload.needed_models(cache).filter(|name| !platform.backends.models.contains_key(*name))
-    {
-        match unpinned.get(name) {
-            Some(why) => {
-                require(
-                    false,
-                    "spec.models",
-                    format_args!("model {name} is not available: {why}"),
-                )?;
-            }
-            None => require(
-                !workload.models.iter().any(|named| named == name),
-                "spec.models",
-                format_args!("{name} is not among the LatticeCluster's gpu.modelCache.models"),
-            )?,
+    let lacking = needed.into_iter().find(|name| !platform.backends.models.contains_key(*name));
+    let Some(name) = lacking else { return Ok(()) };
+    let problem = match unpinned.get(name) {
+        Some(why) => format!("model {name} is not available: {why}"),
+        None if cache.is_some_and(|cache| cache.allows(name)) => {
+            format!("model {name} is not available: its revision is being pinned")
         }
-    }
-    Ok(())
+        None => format!(
+            "{name} is not among the LatticeCluster's gpu.modelCache.models; ask the operator to list it there, or to add a pattern for it to gpu.modelCache.allow"
+        ),
+    };
+    require(false, "spec.models", problem)
 }
 
 /// A pinned model's own folder is mounted, since the link to it moves with the next revision. A
@@ -77,21 +91,23 @@ pub(super) fn check(workload: &Workload<'_>, platform: &Platform) -> Checked {
 pub(super) fn volumes(workload: &Workload<'_>, platform: &Platform) -> Vec<Mounted> {
     const WHOLE_CACHE: &str = "model-cache";
     let Some(cache) = &platform.spec.gpu.model_cache else { return Vec::new() };
-    let pinned = |(model, version): (&String, &String)| {
+    let files = |version: &str, path: &str| {
         let name = format!("model-{version}");
-        let path = format!("{MODELS_PATH}/{model}");
         if platform.has_driver() {
             return Mounted::driver(
                 &name,
-                &path,
+                path,
                 &[(attribute::KIND, "model"), (attribute::VERSION, version)],
             );
         }
         let folder = format!("{}/{}", cache.path.trim_end_matches('/'), snapshot_path(version));
-        Mounted::host_path(&name, &path, folder, "Directory")
+        Mounted::host_path(&name, path, folder, "Directory")
     };
     if !platform.backends.models.is_empty() {
-        return platform.backends.models.iter().map(pinned).collect();
+        let pinned = platform.backends.models.iter();
+        let by_path =
+            pinned.map(|(model, version)| files(version, &format!("{MODELS_PATH}/{model}")));
+        return by_path.chain(hub_cache::volumes(workload, platform, files)).collect();
     }
     if workload.gpu.is_none() && workload.models.is_empty() {
         return Vec::new();

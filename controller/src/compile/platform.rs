@@ -99,10 +99,11 @@ impl Platform {
         match job.status.as_ref().and_then(|status| status.backends.clone()) {
             Some(started_with) if job.was_corrected() => {
                 platform.backends.models.extend(started_with.models.clone());
+                platform.backends.model_commits.extend(started_with.model_commits.clone());
                 platform.keep_models_of(&Workload::from(job));
-                let Backends { models, mesh, .. } = platform.backends;
+                let Backends { models, model_commits, mesh, .. } = platform.backends;
                 let mesh = if job.spec.mesh == Some(true) { mesh } else { started_with.mesh };
-                platform.backends = Backends { mesh, models, ..started_with };
+                platform.backends = Backends { mesh, models, model_commits, ..started_with };
             }
             Some(started_with) => {
                 (platform.backends, platform.unpinned_models) = (started_with, None);
@@ -114,7 +115,9 @@ impl Platform {
 
     fn keep_models_of(&mut self, workload: &Workload<'_>) {
         let needed: Vec<_> = workload.needed_models(self.spec.gpu.model_cache.as_ref()).collect();
-        self.backends.models.retain(|name, _| needed.contains(&name.as_str()));
+        let Backends { models, model_commits, .. } = &mut self.backends;
+        models.retain(|name, _| needed.contains(&name.as_str()));
+        model_commits.retain(|version, _| models.values().any(|kept| kept == version));
     }
 
     /// A service lives long, so it follows what is asked for by name, but not what `auto` finds later.
@@ -128,11 +131,12 @@ impl Platform {
         else {
             return kept;
         };
-        let newest = std::mem::replace(&mut kept.backends, started_with).models;
+        let newest = std::mem::replace(&mut kept.backends, started_with);
         if status.models_taken_for == Some(super::version::pod_digest(service)) {
             kept.unpinned_models = None;
         } else {
-            kept.backends.models = newest;
+            kept.backends.models = newest.models;
+            kept.backends.model_commits = newest.model_commits;
         }
         if asked.scheduler != Scheduler::Auto {
             kept.backends.scheduler = self.backends.scheduler;

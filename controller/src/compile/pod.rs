@@ -12,7 +12,7 @@ use lattice_common::api::{ContainerSpec, names};
 use super::{
     Placement, Platform, Workload, container,
     gpu::{GpuRequest, Grant},
-    models, mounts, some_if_any,
+    hub_cache, models, mounts, some_if_any,
     volume::{self, Mounted, SHM_PATH, SHM_VOLUME},
 };
 use crate::fleet::devices;
@@ -71,8 +71,13 @@ impl Template<'_> {
         let ours = annotations
             .into_iter()
             .filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned())));
-        let annotations: BTreeMap<_, _> =
-            workload.pod_annotations.clone().into_iter().chain(ours).collect();
+        let annotations: BTreeMap<_, _> = workload
+            .pod_annotations
+            .clone()
+            .into_iter()
+            .chain(ours)
+            .chain(hub_cache::annotations(self.platform))
+            .collect();
         ObjectMeta { labels: Some(labels), annotations: Some(annotations), ..ObjectMeta::default() }
     }
 
@@ -81,17 +86,20 @@ impl Template<'_> {
         self.volumes.extend(self.shared_memory());
         self.volumes.extend(models::volumes(workload, platform));
         self.volumes.extend(mounts::volumes(workload, platform));
+        let env = |spec: &ContainerSpec| {
+            [self.env.clone(), hub_cache::variables(workload, platform, spec)].concat()
+        };
         let mut containers = Vec::new();
         for (name, spec) in workload.containers {
             let gpu = self.gpu.filter(|_| name == workload.main_container());
-            containers.push(container::of_user(name, spec, gpu, &self.env, &self.volumes));
+            containers.push(container::of_user(name, spec, gpu, &env(spec), &self.volumes));
         }
         let of_init = |spec: &ContainerSpec| {
             container::of_user(
                 spec.name.as_deref().unwrap_or_default(),
                 spec,
                 None,
-                &self.env,
+                &env(spec),
                 &self.volumes,
             )
         };
@@ -135,9 +143,7 @@ impl Template<'_> {
             resource_claims: some_if_any(claim.into_iter().chain(own_claims).collect()),
             init_containers: some_if_any(init_containers),
             containers,
-            volumes: some_if_any(
-                self.volumes.into_iter().map(|found| found.volume).chain(own_volumes).collect(),
-            ),
+            volumes: some_if_any(volume::distinct(self.volumes).chain(own_volumes).collect()),
             ..PodSpec::default()
         }
     }

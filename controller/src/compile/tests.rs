@@ -455,3 +455,39 @@ fn what_is_inside_the_cluster_is_named_without_an_address() {
         }
     }
 }
+
+#[test]
+fn a_named_model_gets_a_hub_cache_that_takes_nothing_from_the_workload() {
+    let models = json!([{"name": "o/m"}, {"name": "o/theirs", "namespaces": ["other"]}]);
+    let mut platform = cluster(json!({"gpu": {"modelCache": {"models": models}}}));
+    let commit = json!({"commit": "c".repeat(40), "revision": "main"});
+    platform.backends.models = from_json(json!({"o/m": "v", "o/theirs": "w"}));
+    platform.backends.model_commits = from_json(json!({"v": commit, "w": commit}));
+    let variables = |more: &Value, container: &Value| {
+        let named = with(json!({"image": "i", "args": ["--model", "o/m"]}), container);
+        let spec = with(json!({"gpu": {}, "containers": {"c": named}}), more);
+        let pod = pod_of(&spec, &platform.for_job(&resource("a/j", &spec))).unwrap();
+        assert!(!pod.to_string().contains("models--o--theirs"));
+        let all = pod["containers"][0]["env"].as_array().cloned().unwrap_or_default();
+        let shown = all.iter().map(|it| format!("{}={}", it["name"], it["value"]).replace('"', ""));
+        shown.filter(|text| text.starts_with("HF_")).collect::<Vec<_>>().join(" ")
+    };
+    let (cache, none) = ("HF_HUB_CACHE=/models/.hub", json!({}));
+    let offline = format!("{cache} HF_HUB_OFFLINE=1");
+    let to = |host: &str| json!({"resources": {"out": {"type": "external", "host": host}}});
+    let sets = |name: &str| json!({"env": [{"name": name, "value": "0"}]});
+    let own_disk =
+        json!({"volumeMounts": [{"name": "d", "mountPath": "/root/.cache/huggingface"}]});
+    for (more, container, expected) in [
+        (&none, &none, offline.as_str()),
+        (&to("s3.example.com"), &none, &offline),
+        (&to("*.hf.co"), &none, cache),
+        (&none, &sets("HF_HUB_OFFLINE"), &format!("{cache} HF_HUB_OFFLINE=0")),
+        (&none, &sets("HF_HOME"), "HF_HOME=0"),
+        (&none, &json!({"envFrom": [{"configMapRef": {"name": "own"}}]}), ""),
+        (&json!({"volumes": [{"name": "d", "emptyDir": {}}]}), &own_disk, ""),
+        (&none, &json!({"args": ["--model", "o/theirs", "o/m2"]}), ""),
+    ] {
+        assert_eq!(variables(more, container), expected, "{more} {container}");
+    }
+}

@@ -1,6 +1,6 @@
 //! A pod's volume, together with its mount.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::{
     api::core::v1::{
@@ -47,8 +47,17 @@ pub(crate) struct Mounted {
     pub(crate) mount: VolumeMount,
 }
 
+/// Each volume once, though it may be mounted in several places.
+pub(super) fn distinct(mounted: Vec<Mounted>) -> impl Iterator<Item = Volume> {
+    let mut seen = BTreeSet::new();
+    mounted
+        .into_iter()
+        .map(|found| found.volume)
+        .filter(move |volume| seen.insert(volume.name.clone()))
+}
+
 impl Mounted {
-    fn new(name: &str, path: &str, read_only: bool, source: Volume) -> Self {
+    pub(super) fn new(name: &str, path: &str, read_only: bool, source: Volume) -> Self {
         let mount = VolumeMount {
             name: name.to_owned(),
             mount_path: path.to_owned(),

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, rc::Rc};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
-use lattice_common::api::{NodeReport, RecipeVersion};
+use lattice_common::api::{NodeReport, NodeReportStatus, RecipeVersion};
 
 use super::{EffectiveVerdict, Heartbeat, NodeRef, in_mass_failure};
 
@@ -44,6 +44,16 @@ impl FleetNode {
         NodeRef { node: &self.node, report, heartbeat: self.heartbeat.as_deref() }
     }
 
+    /// Whether their reports are the same, but for the model cache's part.
+    fn has_findings_of(&self, other: &Self) -> bool {
+        let findings = |node: &Self| {
+            let report = node.member().report?.clone();
+            Some(NodeReportStatus { models: None, cache: None, ..report })
+        };
+        self.report.as_ref().map(Rc::as_ptr) == other.report.as_ref().map(Rc::as_ptr)
+            || findings(self) == findings(other)
+    }
+
     pub(crate) fn name(&self) -> &str {
         self.node.metadata.name.as_deref().unwrap_or_default()
     }
@@ -56,7 +66,7 @@ pub(crate) struct Fleet {
     pub(crate) recipes: Rc<Recipes>,
     /// Their places in `nodes`.
     suspects: Vec<usize>,
-    /// Grows when a Node, a report or a verdict changes.
+    /// Grows when a Node, a report or a verdict changes. A download's progress is no change.
     pub(crate) version: u64,
 }
 
@@ -89,7 +99,29 @@ impl Fleet {
     pub(crate) fn has_verdicts_of(&self, other: &Self) -> bool {
         let mut pairs = self.nodes.iter().zip(&other.nodes);
         pairs.all(|(one, other)| {
-            one.standing == other.standing && one.is_in_mass_failure == other.is_in_mass_failure
+            one.standing == other.standing
+                && one.is_in_mass_failure == other.is_in_mass_failure
+                && one.has_findings_of(other)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::testing::{at, from_json};
+
+    #[test]
+    fn a_downloads_progress_is_no_change_and_a_reading_is() {
+        let fleet = |status: Value| {
+            let report = Rc::new(from_json(json!({"metadata": {}, "status": status})));
+            let node = FleetNode::new(Rc::default(), Some(report), None, &Recipes::new(), at(0));
+            Fleet::new(vec![node], Rc::default(), at(0))
+        };
+        let model = json!({"name": "m", "version": "v", "commit": "c", "state": "Fetching", "bytesDone": 1, "bytesTotal": 2});
+        assert!(fleet(json!({})).has_verdicts_of(&fleet(json!({"models": [model], "cache": {}}))));
+        assert!(!fleet(json!({})).has_verdicts_of(&fleet(json!({"healthyGpus": 7}))));
     }
 }

@@ -116,13 +116,13 @@ impl CacheReconcilers {
 
 impl WorkloadReconcilers {
     fn pass(&mut self, context: &Context<'_>, fleet: &Fleet, jobs: &mut JobIndex) {
-        let models = self.models.reconcile(context, fleet, jobs);
+        let policy = self.scheduler.policy(context);
+        let models = self.models.reconcile(context, fleet, jobs, &policy);
         let attachments = self.storage.reconcile(context, fleet, jobs);
         let compiler = self.cluster.reconcile(context, jobs, models, attachments);
         self.breaches.find(&context.index.pods, context.now);
         self.hold.observe(fleet, context.options.mass_failure_hold, context.now);
 
-        let policy = self.scheduler.policy(context);
         self.suspects.reconcile(context, fleet, &policy, jobs);
         self.jobs.prepare(context, compiler, &policy, jobs);
         let repairs = &self.repairs.reconcile(context, fleet, jobs);

@@ -1,23 +1,23 @@
 //! Which versions agents keep: each model's current one, and earlier ones that work still uses.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use lattice_common::{
-    api::{Backends, ModelCache, ModelSpec},
+    api::{ModelCache, ModelSpec},
     model::{ListedModel, Pin},
 };
 
-use crate::compile::Workload;
+use super::demand::Demand;
 
 /// The current version of each model, and why any has no new pin. Until it has, the one before stays.
 pub(crate) fn current(
-    cache: &ModelCache,
+    specs: &[ModelSpec],
     earlier: &[ListedModel],
     mut pin: impl FnMut(&ModelSpec, Option<&ListedModel>) -> Result<Pin, String>,
 ) -> (Vec<ListedModel>, BTreeMap<String, String>) {
     let mut models: Vec<ListedModel> = Vec::new();
     let mut problems = BTreeMap::new();
-    for spec in &cache.models {
+    for spec in specs {
         if models.iter().any(|listed| listed.pin.name == spec.name) {
             continue;
         }
@@ -39,38 +39,6 @@ pub(crate) fn current(
         }));
     }
     (models, problems)
-}
-
-/// The versions that workloads or their pods hold on to, and those that a workload waits for.
-#[derive(Default)]
-pub(crate) struct Demand {
-    pub(crate) used: BTreeSet<String>,
-    awaited: BTreeSet<String>,
-}
-
-impl Demand {
-    /// A workload that has `started_with` nothing yet needs the `current` versions.
-    pub(crate) fn add(
-        &mut self,
-        workload: &Workload<'_>,
-        started_with: Option<&Backends>,
-        is_waiting: bool,
-        cache: &ModelCache,
-        current: &BTreeMap<String, String>,
-    ) {
-        let versions: Vec<_> = match started_with {
-            Some(backends) => backends.models.values().cloned().collect(),
-            None => workload
-                .needed_models(Some(cache))
-                .filter_map(|name| current.get(name))
-                .cloned()
-                .collect(),
-        };
-        if is_waiting {
-            self.awaited.extend(versions.iter().cloned());
-        }
-        self.used.extend(versions);
-    }
 }
 
 /// `models` with the `earlier` versions that are still used. Those that are waited for come first.

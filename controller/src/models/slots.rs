@@ -18,10 +18,11 @@ pub(crate) struct DownloadSlots {
 }
 
 impl DownloadSlots {
+    /// Each node comes with the models that it would fetch from their sources.
     /// The `holders` keep their slots while they get on, and free ones go to the nodes that wait.
     pub(crate) fn assign<'a>(
         &mut self,
-        nodes: impl Iterator<Item = (&'a str, &'a [ModelReport])>,
+        nodes: impl Iterator<Item = (&'a str, Vec<&'a ModelReport>)>,
         holders: &[String],
         slots: usize,
         now: Timestamp,
@@ -72,7 +73,7 @@ mod tests {
         let (mut slots, mut holders) = (DownloadSlots::default(), Vec::new());
         let history = [0, 119, 120, 130, 240].map(|second| {
             holders = slots.assign(
-                ["a", "b"].map(|name| (name, &waiting[..])).into_iter(),
+                ["a", "b"].map(|name| (name, vec![&waiting[0]])).into_iter(),
                 &holders,
                 1,
                 at(second),

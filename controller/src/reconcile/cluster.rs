@@ -39,6 +39,7 @@ impl ClusterReconciler {
         let found = self.find(context.cache, &spec);
         let mut platform = Platform::new(spec, found, &context.options.label_key);
         platform.backends.models = models.current.clone();
+        platform.backends.model_commits = models.commits.clone();
         platform.unpinned_models = Some(models.unpinned.clone());
         for cluster in context.cache.clusters.all() {
             report(context, &cluster, in_force.as_deref().unwrap_or(&cluster), &platform, models);

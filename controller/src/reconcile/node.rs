@@ -50,8 +50,10 @@ impl NodeReconciler {
     fn survey(&mut self, context: &Context<'_>, recipes: &Rc<Recipes>) -> bool {
         let (cache, now) = (context.cache, context.now);
         let versions = [cache.nodes.version(), cache.reports.version(), cache.leases.version()];
-        let is_of_same = self.surveyed.is_some_and(|(_, seen)| seen == versions)
-            && Rc::ptr_eq(&self.fleet.recipes, recipes);
+        let seen = self.surveyed.filter(|_| Rc::ptr_eq(&self.fleet.recipes, recipes));
+        let is_of_same = seen.is_some_and(|(_, seen)| seen == versions);
+        let only_reports_differ =
+            seen.is_some_and(|(_, [nodes, _, leases])| [nodes, versions[1], leases] == versions);
         let age = self.surveyed.map_or(Duration::MAX, |(at, _)| between(at, now));
         if is_of_same && age < RESURVEY {
             return false;
@@ -70,7 +72,7 @@ impl NodeReconciler {
             )
         });
         let mut fleet = Fleet::new(nodes.collect(), recipes.clone(), now);
-        let has_changed = !is_of_same || !fleet.has_verdicts_of(&self.fleet);
+        let has_changed = !only_reports_differ || !fleet.has_verdicts_of(&self.fleet);
         fleet.version = self.fleet.version + u64::from(has_changed);
         if has_changed {
             export(context, &fleet);

@@ -647,6 +647,29 @@ spec:
                     description: "Absent: no cache."
                     nullable: true
                     properties:
+                      allow:
+                        description: >-
+                          Hugging Face models that a workload may name though they are not listed, such
+                          as `meta-llama/*`.
+                        items:
+                          maxLength: 200
+                          pattern: ^[-A-Za-z0-9_.*]+(/[-A-Za-z0-9_.*]+)?$
+                          type: string
+                        maxItems: 64
+                        type: array
+                      allowSecretRef:
+                        description: "For those: a Secret in the controller's namespace that holds the token."
+                        nullable: true
+                        type: string
+                      keepUnused:
+                        description: "How long one of those keeps its commit and its place on the disks once no workload names it. Absent: 168h."
+                        maxLength: 64
+                        nullable: true
+                        pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,5}$
+                        type: string
+                        x-kubernetes-validations:
+                        - message: a duration must be above zero
+                          rule: self.matches('[1-9]')
                       maxConcurrentNodes:
                         default: 4
                         description: How many nodes may fetch from the models' sources at once.
@@ -662,7 +685,7 @@ spec:
                                 type: string
                               type: array
                             include:
-                              description: "Patterns of the files to fetch. Absent: one weight format, and everything that is not weights."
+                              description: "Patterns of the files to fetch. Absent: all but known copies of the weights."
                               items:
                                 type: string
                               type: array
@@ -1095,6 +1118,20 @@ spec:
                     items:
                       type: string
                     type: array
+                  modelCommits:
+                    additionalProperties:
+                      description: What a workload's Hugging Face cache calls a version.
+                      properties:
+                        commit:
+                          type: string
+                        revision:
+                          type: string
+                      required:
+                      - commit
+                      - revision
+                      type: object
+                    description: By version. Pods can load a model by name if it has one.
+                    type: object
                   models:
                     additionalProperties:
                       type: string
@@ -1182,10 +1219,21 @@ spec:
                 items:
                   description: A listed model over the whole fleet.
                   properties:
+                    bytes:
+                      description: Absent until it has been listed.
+                      format: uint64
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                     commit:
                       description: Absent until its revision has been pinned.
                       nullable: true
                       type: string
+                    leftOut:
+                      description: The first few of its source's files that are not fetched.
+                      items:
+                        type: string
+                      type: array
                     message:
                       description: Why it could not be pinned, or why a node cannot fetch it.
                       type: string
@@ -1194,7 +1242,7 @@ spec:
                       type: string
                     nodes:
                       default: 0
-                      description: Those that run the cache.
+                      description: Those that run the cache, and are to have it.
                       format: uint
                       minimum: 0.0
                       type: integer
@@ -1446,6 +1494,20 @@ spec:
                     items:
                       type: string
                     type: array
+                  modelCommits:
+                    additionalProperties:
+                      description: What a workload's Hugging Face cache calls a version.
+                      properties:
+                        commit:
+                          type: string
+                        revision:
+                          type: string
+                      required:
+                      - commit
+                      - revision
+                      type: object
+                    description: By version. Pods can load a model by name if it has one.
+                    type: object
                   models:
                     additionalProperties:
                       type: string
@@ -4755,6 +4817,20 @@ spec:
                     items:
                       type: string
                     type: array
+                  modelCommits:
+                    additionalProperties:
+                      description: What a workload's Hugging Face cache calls a version.
+                      properties:
+                        commit:
+                          type: string
+                        revision:
+                          type: string
+                      required:
+                      - commit
+                      - revision
+                      type: object
+                    description: By version. Pods can load a model by name if it has one.
+                    type: object
                   models:
                     additionalProperties:
                       type: string
@@ -7946,6 +8022,20 @@ spec:
                     items:
                       type: string
                     type: array
+                  modelCommits:
+                    additionalProperties:
+                      description: What a workload's Hugging Face cache calls a version.
+                      properties:
+                        commit:
+                          type: string
+                        revision:
+                          type: string
+                      required:
+                      - commit
+                      - revision
+                      type: object
+                    description: By version. Pods can load a model by name if it has one.
+                    type: object
                   models:
                     additionalProperties:
                       type: string
@@ -8793,6 +8883,42 @@ spec:
                 default: ""
                 description: The boot that the report describes.
                 type: string
+              cache:
+                description: Written by the node's model cache too.
+                nullable: true
+                properties:
+                  disk:
+                    nullable: true
+                    properties:
+                      availableBytes:
+                        default: 0
+                        description: Rounded down to a hundredth of the disk.
+                        format: uint64
+                        minimum: 0.0
+                        type: integer
+                      device:
+                        default: ""
+                        type: string
+                      fileSystem:
+                        default: ""
+                        type: string
+                      minFreeBytes:
+                        default: 0
+                        description: What the cache leaves free.
+                        format: uint64
+                        minimum: 0.0
+                        type: integer
+                      totalBytes:
+                        default: 0
+                        format: uint64
+                        minimum: 0.0
+                        type: integer
+                    type: object
+                  peerAddress:
+                    description: Where it serves its peers, as IP:PORT.
+                    nullable: true
+                    type: string
+                type: object
               checks:
                 default: []
                 description: Constraints in order, then health findings.
@@ -8971,11 +9097,19 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    leftOut:
+                      description: The first few of its source's files that this node's copy is without.
+                      items:
+                        type: string
+                      type: array
                     message:
                       nullable: true
                       type: string
                     name:
                       type: string
+                    needsSource:
+                      description: No peer gives it what it lacks, so it waits for a turn at the source.
+                      type: boolean
                     reason:
                       enum:
                       - NoToken
@@ -8991,6 +9125,41 @@ spec:
                       - Corrupt
                       nullable: true
                       type: string
+                    refutedEpoch:
+                      description: The epoch of piece hashes that added up to a wrong file.
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    seeding:
+                      description: Present while this node is the version's seed.
+                      nullable: true
+                      properties:
+                        heartbeat:
+                          default: 0
+                          description: Changes every few seconds, for as long as the seed runs.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        pieces:
+                          default:
+                            epoch: 0
+                            sha256: []
+                          properties:
+                            epoch:
+                              default: 0
+                              description: Grows when hashes prove wrong and are taken anew.
+                              format: uint32
+                              minimum: 0.0
+                              type: integer
+                            sha256:
+                              default: []
+                              description: Of each piece in order. Empty where it is not known yet.
+                              items:
+                                type: string
+                              type: array
+                          type: object
+                      type: object
                     state:
                       enum:
                       - Fetching

@@ -44,7 +44,7 @@ readinessProbe: {httpGet: {path: /readyz, port: metrics}, timeoutSeconds: 5, per
 {{- define "lattice.account" -}}
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: {{ .name }}, namespace: {{ .namespace | quote }}}
+metadata: {name: {{ .name }}, namespace: {{ .namespace | quote }}{{ with .annotations }}, annotations: {{ toJson . }}{{ end }}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -1,5 +1,5 @@
 {{- $repair := include "lattice.repairMode" . -}}
-{{ include "lattice.account" (dict "name" "lattice-agent" "namespace" .Release.Namespace) }}
+{{ include "lattice.account" (dict "name" "lattice-agent" "namespace" .Release.Namespace "annotations" .Values.serviceAccountAnnotations) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

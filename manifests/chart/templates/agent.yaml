@@ -91,18 +91,29 @@ spec:
             - --dir=/models
             - --min-free={{ .Values.modelCache.minFree }}
             - --host-path={{ include "lattice.modelPath" . }}
+            {{- if .Values.modelCache.peers }}
+            - --peer-listen=$(HOST_IP):{{ .Values.modelCache.peerPort | default 9412 }}
+            - --peer-upload-rate={{ .Values.modelCache.peerUploadRate | default "1Gi" }}
+            {{- end }}
             {{- include "lattice.arguments" . | nindent 12 }}
           args: {{ toJson .Values.modelCache.extraArgs }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+            {{- if .Values.modelCache.peers }}
+            - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+            {{- end }}
             {{- range .Values.env }}
             - {{ toJson . }}
             {{- end }}
           resources: {{ toJson .Values.modelCache.resources }}
           securityContext:
             {{- include "lattice.unprivileged" . | nindent 12 }}
-          volumeMounts: [{name: models, mountPath: /models}]
+          volumeMounts:
+            - {name: models, mountPath: /models}
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
         {{- end }}
       {{- if .Values.csi.enabled }}
         - name: csi
@@ -143,4 +154,7 @@ spec:
         - {name: state, hostPath: {path: {{ .Values.agent.stateDir | quote }}, type: DirectoryOrCreate}}
         {{- if .Values.modelCache.enabled }}
         - {name: models, hostPath: {path: {{ include "lattice.modelPath" . | quote }}, type: DirectoryOrCreate}}
+        {{- end }}
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
         {{- end }}

@@ -1,5 +1,5 @@
 {{- $repair := include "lattice.repairMode" . -}}
-{{ include "lattice.account" (dict "name" "lattice-controller" "namespace" .Release.Namespace) }}
+{{ include "lattice.account" (dict "name" "lattice-controller" "namespace" .Release.Namespace "annotations" .Values.serviceAccountAnnotations) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -77,10 +77,20 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: lattice-controller, namespace: {{ .Release.Namespace | quote }}}
 rules:
-  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, update]}
-  - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, update, delete]}
+  - {apiGroups: [""], resources: [secrets], verbs: [list, watch, create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [lattice-controller.leader], verbs: [get, update]}
+---
+{{ include "lattice.policy" "lattice-controller-own-secret" }}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [secrets]}]
+  matchConditions:
+    - {name: controller, expression: "request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:lattice-controller'"}
+  validations:
+    - expression: "object.metadata.name == 'lattice-peers' && object.type == 'Opaque'"
+      message: the controller creates only the Secret lattice-peers
 ---
 # Roles cannot say "only its own", and whoever may run pods in a system namespace may do anything.
 {{ include "lattice.policy" "lattice-controller-own-objects" }}

@@ -40,6 +40,12 @@ spec:
           resources: {{ toJson .Values.controller.resources }}
           securityContext:
             {{- include "lattice.unprivileged" . | nindent 12 }}
+          {{- with .Values.extraVolumeMounts }}
+          volumeMounts: {{ toJson . }}
+          {{- end }}
+      {{- with .Values.extraVolumes }}
+      volumes: {{ toJson . }}
+      {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

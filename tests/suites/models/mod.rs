@@ -1,5 +1,8 @@
 //! The model cache in a cluster: pinning, pacing, admission and repair.
 
+mod by_name;
+mod sharing;
+
 use lattice_lab::{Hub, Lab, eventually, until, weights};
 use serde_json::{Value, json};
 
@@ -9,7 +12,10 @@ use crate::{
 };
 
 fn list(lab: &Lab, storage: &str, models: &str) {
-    let cache = format!("storage: {storage}, maxConcurrentNodes: 1, models: [{models}]");
+    set_cache(lab, &format!("storage: {storage}, maxConcurrentNodes: 1, models: [{models}]"));
+}
+
+fn set_cache(lab: &Lab, cache: &str) {
     lab.apply(&resource(
         "LatticeCluster",
         "lab",
@@ -139,9 +145,12 @@ fn a_damaged_model_is_withdrawn_and_repaired_under_a_service_that_stays() {
     let (file, labelled) = (hosts[0].beside("models/org/llm/m.safetensors"), || {
         lab.get("nodes/gpu-1")["metadata"]["labels"].to_string().contains("model.lattice.dev")
     });
-    hub.state().faults.allowance = Some(0);
+    hub.publish("org/other", "main", &[("m.safetensors", &weights(3, 2 << 20))]);
+    hub.state().faults.allowance = Some(1 << 20);
+    list(&lab, "9Mi", "{name: org/llm}, {name: org/other}");
+    eventually("another download to hang", || hub.state().faults.allowance == Some(0));
     damage(&file);
-    eventually("Ready to be withdrawn", || !labelled());
+    eventually("Ready to be withdrawn", || !labelled() && !file.exists());
     hub.state().faults.allowance = None;
     eventually("the repair", || {
         labelled() && std::fs::read(&file).is_ok_and(|bytes| bytes == weights(2, 6 << 20))
@@ -171,4 +180,48 @@ fn an_imported_model_is_used_with_no_network_and_cannot_be_removed_while_listed(
     submit(&lab, "j", "gpu: {}, models: [site/tuned]");
     assert_mentions(mounted(&lab.await_running("j", 1)[0]), &[text(&imported["version"])]);
     assert_mentions(by_hand("cache remove site/tuned --dir models").stderr, &["is listed"]);
+}
+
+#[test]
+fn a_pin_outlasts_the_loss_of_any_one_object_and_the_status_tells_of_its_files() {
+    let (lab, hub) = (Lab::start(), Hub::start());
+    let files: [(&str, &[u8]); 2] =
+        [("model.safetensors", &weights(1, 2 << 20)), ("pytorch_model.bin", b"old")];
+    let first = hub.publish("org/llm", "main", &files);
+    let mut controller = lab.start_controller_with(&hub);
+    list(&lab, "9Mi", "{name: org/llm}");
+    await_model(&lab, "its files", |model| {
+        model["leftOut"] == json!(["pytorch_model.bin"]) && model["bytes"] == 2 << 20
+    });
+    hub.publish("org/llm", "main", &[("model.safetensors", &weights(2, 2 << 20))]);
+
+    let maps = || lab.list("lattice-system/configmaps");
+    let holds_pin = |map: &Value| map["data"].to_string().contains(&first);
+    let await_both = || {
+        let both = |maps: &Vec<Value>| maps.iter().filter(|map| holds_pin(map)).count() == 2;
+        until("two records of the pin", maps, both).into_iter().filter(holds_pin)
+    };
+    for map in await_both() {
+        controller.terminate();
+        lab.delete(&format!("lattice-system/configmaps/{}", text(&map["metadata"]["name"])));
+        controller = lab.start_controller_with(&hub);
+        drop(await_both());
+    }
+    lab.delete("latticeclusters/lab");
+    lab.await_object("lattice-system/configmaps/lattice-models", "no model", |map| !holds_pin(map));
+    list(&lab, "1Mi", "{name: org/llm}");
+    await_model(&lab, "the same commit", |model| model["commit"] == first);
+
+    // Its turn never comes, and the status says why it would fail.
+    let (hosts, _agents) = lab.add_fleet(1);
+    let version = lab.get("latticeclusters/lab")["status"]["backends"]["models"]["org/llm"].take();
+    let waiting = json!({"name": "org/llm", "version": version, "commit": first, "state": "Waiting", "bytesDone": 0, "bytesTotal": 0});
+    lab.patch("nodereports/gpu-1/status", &json!({"status": {"models": [waiting]}}));
+    await_model(&lab, "no room", |model| text(&model["message"]).contains("it cannot fit"));
+    let _cache = lab.start_cache(&hosts[0], &hub.endpoint);
+    lab.await_object("nodereports/gpu-1", "its disk", |report| {
+        report["status"]["cache"]["disk"]["totalBytes"].as_u64() > Some(0)
+    });
+    set_cache(&lab, "");
+    until("its record to go", maps, |maps| !maps.iter().any(holds_pin));
 }

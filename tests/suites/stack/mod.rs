@@ -7,6 +7,7 @@ mod mock_nvml;
 mod network;
 mod other_kinds;
 mod training;
+mod transformers;
 mod volcano;
 
 use std::{io::Write, sync::Mutex};

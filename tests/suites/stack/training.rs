@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// A claim for a folder of the machine, which every node has.
-fn share(cluster: &Cluster, name: &str, folder: &Path) {
+pub(super) fn share(cluster: &Cluster, name: &str, folder: &Path) {
     let (modes, size) = (["ReadWriteMany"], json!({"storage": "1Gi"}));
     let volume = json!({"metadata": {"name": name}, "spec": {"accessModes": modes, "capacity": size, "hostPath": {"path": folder}}});
     cluster.request("POST", "/api/v1/persistentvolumes", Some(&volume)).unwrap();

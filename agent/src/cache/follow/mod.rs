@@ -1,279 +1,189 @@
 //! `cache run`: keeping the models that the controller lists, and reporting how each one is.
+//!
+//! One `task` runs at a time. The `survey` of the disk goes on beside it, so that damage is withdrawn
+//! during a download. `memory` holds what earlier tries have taught, and `pace` what is worth a report.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    time::Duration,
-};
+mod backoff;
+mod memory;
+mod pace;
+mod survey;
+mod task;
 
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client};
 use lattice_common::{
-    api::{ModelReport, ModelState, names, stored_time},
-    cluster::call,
+    api::{CacheReport, ModelReport, ModelState, names},
     daemon::Readiness,
-    model::{
-        Access, Address, ErrorKind, ListedModel, ModelError, ModelList, Origin, http::RetryConfig,
-    },
+    model::{CacheOrders, ListedModel, http::RetryConfig},
 };
+use memory::Memory;
+use serde_json::json;
+use task::{Route, Task};
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep},
 };
 
 use super::{
-    backoff::Backoff,
-    pull::{Progress, Pull},
+    expiry,
+    peers::Peering,
     scrub,
-    space::{Limits, MinFree},
+    space::{self, MinFree},
     store::Store,
 };
 use crate::cluster::{follow_config_map, report_part};
 
 /// How soon a file that has gone missing is noticed.
 const RECHECK: Duration = Duration::from_secs(5);
-const PROGRESS_PERIOD: Duration = Duration::from_secs(3);
+const DISK_PERIOD: Duration = Duration::from_mins(5);
+const BUSY_TICK: Duration = Duration::from_millis(250);
 
 pub(crate) struct Follower {
     pub(crate) client: Client,
     pub(crate) node: String,
     pub(crate) namespace: String,
     pub(crate) store: Store,
-    pub(crate) host_path: Option<std::path::PathBuf>,
+    pub(crate) host_path: Option<PathBuf>,
     pub(crate) floor: Option<MinFree>,
     pub(crate) connections: usize,
     pub(crate) patience: RetryConfig,
     pub(crate) scrub_interval: Duration,
+    pub(crate) peering: Option<Peering>,
 }
 
 /// By version.
-type Reports = watch::Sender<Option<BTreeMap<String, ModelReport>>>;
+type Models = BTreeMap<String, ModelReport>;
+type Reports = watch::Sender<Option<(Models, CacheReport)>>;
 
 impl Follower {
     pub(crate) async fn run(&self, readiness: &Readiness) {
-        let (lists, reports) = (watch::Sender::<Option<ModelList>>::default(), Reports::default());
-        let config_maps = Api::<ConfigMap>::namespaced(self.client.clone(), &self.namespace);
-        follow_config_map(
-            config_maps,
-            names::MODELS_CONFIG_MAP,
-            ModelList::in_config_map,
-            lists.clone(),
-        );
-        let listed =
-            |all: &BTreeMap<String, ModelReport>| all.values().cloned().collect::<Vec<_>>();
+        let ((sender, orders), reports) = (watch::channel(None), Reports::default());
+        let read = CacheOrders::in_config_map;
+        follow_config_map(self.config_maps(), names::MODELS_CONFIG_MAP, read, sender);
+        let show = |(models, cache): &(Models, CacheReport)| json!({"models": models.values().collect::<Vec<_>>(), "cache": cache});
         tokio::join!(
-            self.keep(lists.subscribe(), &reports),
-            report_part(&self.client, &self.node, "models", reports.subscribe(), listed, readiness),
+            self.keep(orders, &reports),
+            report_part(&self.client, &self.node, "models", reports.subscribe(), show, readiness),
             scrub::forever(&self.store, self.scrub_interval)
         );
     }
 
-    async fn keep(&self, mut lists: watch::Receiver<Option<ModelList>>, reports: &Reports) {
-        let (mut backoffs, mut holds) = (HashMap::new(), Vec::new());
+    fn config_maps(&self) -> Api<ConfigMap> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+
+    async fn keep(&self, mut changes: watch::Receiver<Option<CacheOrders>>, reports: &Reports) {
+        let mut roster = self.peering.as_ref().map(|peering| peering.roster.clone());
+        let (mut memory, mut task) = (Memory::default(), None::<Task<'_>>);
+        let (mut cache, mut disk_due) = (CacheReport::default(), Instant::now());
+        cache.peer_address = self.peering.as_ref().map(|peering| peering.address.to_string());
+        let mut holds = Vec::new();
         loop {
-            let list = lists.borrow_and_update().clone();
-            if let Some(list) = list {
-                let states = self.survey(&list, &backoffs);
-                drop(std::mem::replace(
-                    &mut holds,
-                    list.models
-                        .iter()
-                        .filter_map(|model| self.store.hold(&model.pin.version()))
-                        .collect(),
-                ));
-                let is_next = |model: &&ListedModel| {
-                    states
-                        .get(&model.pin.version())
-                        .is_some_and(|report| report.state == ModelState::Waiting)
-                };
-                let next =
-                    list.models.iter().find(is_next).filter(|_| list.fetchers.contains(&self.node));
-                reports.send_if_modified(|known| known.replace(states.clone()) != Some(states));
-                if let Some(model) = next {
-                    let version = model.pin.version();
-                    // What is fetched so far is kept, so giving way costs little.
-                    let gives_way = |new: &Option<ModelList>| {
-                        new.as_ref().is_some_and(|new| self.gives_way(model, &list, new))
-                    };
-                    let outcome = tokio::select! {
-                        outcome = self.fetch(model, &list, reports) => outcome,
-                        _ = lists.wait_for(gives_way) => continue,
-                    };
-                    let earlier = backoffs.remove(&version);
-                    backoffs.extend(
-                        outcome
-                            .err()
-                            .map(|error| (version, Backoff::after(error, earlier, model, &list))),
-                    );
-                    continue;
-                }
-            }
-            let due = backoffs
-                .values()
-                .map(|backoff| backoff.next_try)
-                .filter(|at| *at > Instant::now())
-                .min();
-            drop(
-                timeout(
-                    due.map_or(RECHECK, |due| RECHECK.min(due - Instant::now())),
-                    lists.changed(),
-                )
-                .await,
-            );
-        }
-    }
-
-    fn gives_way(&self, model: &ListedModel, old: &ModelList, new: &ModelList) -> bool {
-        let now = new.models.iter().find(|found| {
-            found.pin == model.pin
-                && (found.is_needed() || self.store.manifest(&found.pin).is_some())
-        });
-        let newly_awaited = |found: &&ListedModel| found.awaited && !old.models.contains(found);
-        let is_overtaken = now.is_some_and(|now| !now.awaited)
-            && new
-                .models
-                .iter()
-                .filter(newly_awaited)
-                .any(|found| self.store.manifest(&found.pin).is_none());
-        now.is_none() || is_overtaken || !new.fetchers.contains(&self.node)
-    }
-
-    /// Also publishes each current version that is whole, which needs no network and so no turn.
-    fn survey(
-        &self,
-        list: &ModelList,
-        backoffs: &HashMap<String, Backoff>,
-    ) -> BTreeMap<String, ModelReport> {
-        let mut states = BTreeMap::new();
-        for model in &list.models {
-            let (pin, version) = (&model.pin, model.pin.version());
-            let manifest = self.store.manifest(pin);
-            let total = manifest.as_ref().map_or(0, super::store::Manifest::bytes);
-            let is_whole = manifest.as_ref().is_some_and(|manifest| self.store.is_whole(manifest));
-            let settled = self.settle(model, is_whole).and(self.require_same_path(list));
-            let backoff = backoffs.get(&version).filter(|_| !is_whole);
-            let standing = backoff.filter(|backoff| backoff.stands(model, list));
-            let error = settled.err().or(standing.map(|backoff| backoff.error.clone()));
-            let state = match &error {
-                Some(_) => ModelState::Failed,
-                None if is_whole => ModelState::Ready,
-                // An old version is repaired where it was, and fetched elsewhere only when awaited.
-                None if model.is_needed() || manifest.is_some() => ModelState::Waiting,
-                None => continue,
+            let orders = changes.borrow_and_update().clone();
+            let Some(orders) = orders else {
+                drop(changes.changed().await);
+                continue;
             };
-            let (reason, message) = error
-                .or_else(|| backoff.map(|backoff| backoff.error.clone()))
-                .map(|e| (e.kind, e.message))
-                .unzip();
-            let bytes_done = if is_whole { total } else { 0 };
-            let (name, commit) = (pin.name.clone(), pin.commit.clone());
-            states.insert(
-                version.clone(),
-                ModelReport {
-                    name,
-                    version,
-                    commit,
-                    state,
-                    bytes_done,
-                    bytes_total: total,
-                    last_progress: None,
-                    reason,
-                    message,
-                },
-            );
-        }
-        states
-    }
-
-    fn require_same_path(&self, list: &ModelList) -> Result<(), ModelError> {
-        match self.host_path.as_ref().zip(list.path.as_ref()) {
-            Some((ours, theirs)) if ours != std::path::Path::new(theirs) => Err(ModelError::new(
-                ErrorKind::Invalid,
-                format!(
-                    "the LatticeCluster's path is {theirs}, but the agent mounts {}; set the chart's modelCache.path",
-                    ours.display()
-                ),
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    fn settle(&self, model: &ListedModel, is_whole: bool) -> Result<(), ModelError> {
-        let (store, pin) = (&self.store, &model.pin);
-        store.mark_used(pin);
-        match (is_whole, store.is_published(pin)) {
-            (true, false) if model.current => store.publish(pin),
-            (false, true) => store.unpublish(pin),
-            _ => Ok(()),
-        }
-    }
-
-    async fn fetch(
-        &self,
-        model: &ListedModel,
-        list: &ModelList,
-        reports: &Reports,
-    ) -> Result<(), ModelError> {
-        if let Address::Folder(_) = model.pin.address {
-            return Err(ModelError::new(
-                ErrorKind::NotFound,
-                format!(
-                    "commit {} has not been imported on this node; run `lattice-agent cache import`",
-                    model.pin.commit
-                ),
-            ));
-        }
-        let mut access = Access::from_environment();
-        if let Some(name) = &model.secret {
-            let secret =
-                call(Api::<Secret>::namespaced(self.client.clone(), &self.namespace).get(name))
-                    .await;
-            let kind =
-                |is_missing| if is_missing { ErrorKind::NoToken } else { ErrorKind::Unreachable };
-            access = access.with_secret(&secret.map_err(|error| {
-                ModelError::new(
-                    kind(error.is_not_found()),
-                    format!("cannot read Secret {name}: {error}"),
-                )
-            })?);
-        }
-        let origin = Origin::open(&model.pin.address, &access, self.patience)?;
-        let protected = Some(list.models.iter().map(|listed| listed.pin.version()).collect());
-        let (limits, progress) =
-            (Limits { budget: list.storage, floor: self.floor, protected }, Progress::default());
-        let pull = Pull {
-            store: &self.store,
-            origin: &origin,
-            limits: &limits,
-            connections: self.connections,
-            progress: &progress,
-        };
-        let show_progress = async {
-            loop {
-                sleep(PROGRESS_PERIOD / 6).await;
-                reports.send_if_modified(|all| {
-                    let Some(report) =
-                        all.as_mut().and_then(|all| all.get_mut(&model.pin.version()))
-                    else {
-                        return false;
-                    };
-                    let before = report.clone();
-                    (report.state, report.bytes_done, report.bytes_total) =
-                        (ModelState::Fetching, progress.done.get(), progress.total.get());
-                    (report.reason, report.message) = (None, None);
-                    let moved = *report != before || progress.is_rereading();
-                    report.last_progress =
-                        moved.then(|| stored_time(Timestamp::now())).or(before.last_progress);
-                    moved
-                });
-                sleep(PROGRESS_PERIOD).await;
+            let surveyed = self.survey(&orders, &mut memory);
+            let listed = orders.list.models.iter();
+            let held = listed.filter_map(|model| self.store.hold(&model.pin.version())).collect();
+            drop(std::mem::replace(&mut holds, held));
+            if let Err(error) = expiry::carry_out(&self.store, &orders) {
+                tracing::warn!(%error, "cannot evict");
             }
-        };
-        let lock = self.store.lock().await?;
-        tracing::info!(model = model.pin.name, commit = model.pin.commit, "fetching");
-        tokio::select! {
-            fetched = pull.fetch(&model.pin, &lock) => fetched.map(drop),
-            never = show_progress => never,
+            if disk_due <= Instant::now() {
+                cache.disk = space::disk(&self.store, self.floor);
+                disk_due = Instant::now() + DISK_PERIOD;
+            }
+            // What is fetched so far is kept, so giving way costs little.
+            task.take_if(|task| self.gives_way(task, &orders, &mut memory));
+            task = task.or_else(|| self.next_task(&orders, &surveyed, &mut memory));
+
+            let next_survey = memory.next_try().map_or(RECHECK, |wait| wait.min(RECHECK));
+            let mut next_survey = std::pin::pin!(sleep(next_survey));
+            let ended = loop {
+                let models = self.paced(&surveyed, task.as_mut(), &mut memory);
+                let is_seeding = models.values().any(|model| model.seeding.is_some());
+                let report = Some((models, cache.clone()));
+                reports
+                    .send_if_modified(|known| std::mem::replace(known, report.clone()) != report);
+                let is_busy = task.is_some() || is_seeding;
+                tokio::select! {
+                    Some(outcome) = async { Some(task.as_mut()?.work.as_mut().await) } => break Some(outcome),
+                    _ = changes.changed() => break None,
+                    Some(()) = async { roster.as_mut()?.changed().await.ok() } => break None,
+                    () = &mut next_survey => break None,
+                    () = sleep(BUSY_TICK), if is_busy => {}
+                }
+            };
+            if let Some(outcome) = ended
+                && let Some(task) = task.take()
+            {
+                memory.of(&task.version).learn(&task, outcome);
+                disk_due = Instant::now();
+            }
         }
+    }
+
+    fn seeds(&self, version: &str) -> Option<u32> {
+        self.peering.as_ref()?.seeds(version)
+    }
+
+    /// `None` while it must wait for its turn at the source.
+    fn route(&self, version: &str, orders: &CacheOrders, memory: &mut Memory) -> Option<Route> {
+        let is_shared = self.peering.as_ref().is_some_and(|peering| peering.shares(version));
+        if is_shared && !memory.of(version).needs_source {
+            return Some(Route::Peers);
+        }
+        orders.list.fetchers.contains(&self.node).then_some(Route::Source)
+    }
+
+    fn next_task(
+        &self,
+        orders: &CacheOrders,
+        surveyed: &Models,
+        memory: &mut Memory,
+    ) -> Option<Task<'_>> {
+        orders.list.models.iter().find_map(|model| {
+            let version = model.pin.version();
+            let route = match surveyed.get(&version)?.state {
+                ModelState::Waiting => self.route(&version, orders, memory)?,
+                ModelState::Ready => Route::Hashing(
+                    self.seeds(&version)
+                        .filter(|epoch| memory.of(&version).hashed != Some(*epoch))?,
+                ),
+                _ => return None,
+            };
+            Some(self.start(model, orders, route, memory.of(&version)))
+        })
+    }
+
+    fn gives_way(&self, task: &Task<'_>, orders: &CacheOrders, memory: &mut Memory) -> bool {
+        if let Route::Hashing(epoch) = task.route {
+            return self.seeds(&task.version) != Some(epoch);
+        }
+        if task.progress.is_starved.get() && orders.list.fetchers.contains(&self.node) {
+            tracing::info!(model = task.model.pin.name, "no peer has it; turning to its source");
+            memory.of(&task.version).needs_source = true;
+        }
+        let is_here = |model: &ListedModel| self.store.manifest(&model.pin).is_some();
+        let mut listed = orders.list.models.iter();
+        let Some(now) = listed.clone().find(|found| found.pin == task.model.pin) else {
+            return true;
+        };
+        let is_overtaken = !now.awaited
+            && listed.any(|found| {
+                found.awaited
+                    && !task.list.models.contains(found)
+                    && orders.is_for(found, &self.node)
+                    && !is_here(found)
+            });
+        // A task holds the token that it began with.
+        is_overtaken
+            || now.secret_version != task.model.secret_version && task.route == Route::Peers
+            || !(orders.is_for(now, &self.node) || is_here(now))
+            || self.route(&task.version, orders, memory) != Some(task.route)
     }
 }

@@ -4,7 +4,11 @@ mod pull;
 mod request;
 mod run;
 
-use std::{collections::BTreeSet, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::ensure;
 use indicatif::HumanBytes;
@@ -23,6 +27,7 @@ use crate::cache::{
     defects, scrub,
     space::MinFree,
     store::{Manifest, Store},
+    view,
 };
 
 #[derive(Debug, clap::Args)]
@@ -62,6 +67,11 @@ enum Command {
     },
     /// Removes every version of a model
     Remove { name: String },
+    /// Makes a folder for HF_HUB_CACHE, in which the cached models load by name. Run it again after a pull
+    View {
+        #[arg(long, value_name = "FOLDER")]
+        to: PathBuf,
+    },
     /// Keeps the models that the LatticeCluster lists
     Run(Run),
 }
@@ -74,6 +84,7 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<Outcome> {
             return options.verify(name.as_deref(), *no_repair).await;
         }
         Command::Remove { name } => options.remove(name).await?,
+        Command::View { to } => options.view(to)?,
         Command::Run(run) => options.follow(run).await?,
     }
     Ok(Outcome::Done)
@@ -109,6 +120,19 @@ impl Options {
             items.push(describe(&store, &manifest));
         }
         Ok(self.output.print_with(&json!({"items": items}), || table.to_string())?)
+    }
+
+    fn view(&self, to: &Path) -> anyhow::Result<()> {
+        let (store, to) = (Store::open(&self.dir)?, std::path::absolute(to)?);
+        let models = view::make(&store, &to)?;
+        let items: Vec<_> = models.iter().map(|manifest| describe(&store, manifest)).collect();
+        let text = || {
+            let (count, to) = (counted(models.len(), "model"), to.display());
+            format!(
+                "{to} shows {count}. To load by name: export HF_HUB_CACHE={to} HF_HUB_OFFLINE=1"
+            )
+        };
+        Ok(self.output.print_with(&json!({"items": items}), text)?)
     }
 
     async fn verify(&self, name: Option<&str>, no_repair: bool) -> anyhow::Result<Outcome> {

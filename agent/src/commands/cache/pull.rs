@@ -12,7 +12,8 @@ use lattice_common::{
 use super::{ModelRequest, Options, describe};
 use crate::cache::{
     defects,
-    pull::{Progress, Pull},
+    progress::Progress,
+    pull::Pull,
     space::Limits,
     store::{Manifest, Store},
 };
@@ -57,13 +58,6 @@ impl Options {
         );
         let limits =
             Limits { budget, floor: self.min_free, protected: budget.map(|_| BTreeSet::new()) };
-        let pull = Pull {
-            store,
-            origin: &origin,
-            limits: &limits,
-            connections: self.connections.into(),
-            progress: &progress,
-        };
         let style = ProgressStyle::with_template(
             "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}",
         );
@@ -78,8 +72,9 @@ impl Options {
             }
         };
         let lock = store.lock().await?;
+        let pull = Pull { store, pin, limits: &limits, progress: &progress, lock: &lock };
         let manifest = tokio::select! {
-            fetched = pull.fetch(pin, &lock) => fetched?,
+            fetched = pull.fetch_from(&origin, self.connections.into()) => fetched?,
             never = draw => never,
         };
         if publish { store.publish(pin).map(|()| manifest) } else { Ok(manifest) }

@@ -20,7 +20,7 @@ pub(super) struct ModelRequest {
     pub(super) storage: Option<u64>,
 }
 
-fn bytes(text: &str) -> Result<u64, quantity::QuantityError> {
+pub(super) fn bytes(text: &str) -> Result<u64, quantity::QuantityError> {
     quantity::whole(text).map(i64::unsigned_abs)
 }
 

@@ -23,12 +23,13 @@ fn amount(count: impl TryInto<i64>) -> i64 {
 async fn content(console: &Console) -> Shown {
     let (models, reports) =
         (crate::get::models::listed(&console.client).await?, console.live.reports.all().await?);
-    let model = |FleetModel { name, commit, ready_nodes, nodes, message }: &FleetModel| {
-        html! {
-            td { (name) } td { code { (commit.as_deref().and_then(|commit| commit.get(..12)).unwrap_or("not pinned")) } }
-            td { (bar(amount(*ready_nodes), amount(*nodes), &[], "nodes that have it")) } td { (ready_nodes) " of " (nodes) } td { (message) }
-        }
-    };
+    let model =
+        |FleetModel { name, commit, ready_nodes, nodes, message, left_out, .. }: &FleetModel| {
+            html! {
+                td { (name) } td { code { (commit.as_deref().and_then(|commit| commit.get(..12)).unwrap_or("not pinned")) } }
+                td { (bar(amount(*ready_nodes), amount(*nodes), &[], "nodes that have it")) } td { (ready_nodes) " of " (nodes) } td { (message) } td { (left_out.join(", ")) }
+            }
+        };
     let on_nodes = reports.iter().flat_map(|report| {
         report
             .status
@@ -45,7 +46,7 @@ async fn content(console: &Console) -> Shown {
     });
     Ok(html! {
         div #models data-live {
-            (table(&["Model", "Commit", "Readiness", "Nodes", "Message"], models.iter().map(model), "No models are listed. Add them under gpu.modelCache in the LatticeCluster."))
+            (table(&["Model", "Commit", "Readiness", "Nodes", "Message", "Left out"], models.iter().map(model), "No models are listed. Add them under gpu.modelCache in the LatticeCluster."))
             h2 { "Not there yet" }
             (table(&["Node", "Model", "State", "Progress", "Detail"], behind, "No node is waiting for a model."))
             @if lacking.len() > MOST_ROWS { p.quiet { "And " (lacking.len() - MOST_ROWS) " more." } }
