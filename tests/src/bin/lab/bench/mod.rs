@@ -8,6 +8,8 @@ mod diff;
 mod fleet;
 mod idle;
 mod kueue;
+mod peers;
+mod peers_simulated;
 mod plain_jobs;
 mod planner;
 mod repair;
@@ -42,6 +44,10 @@ pub(crate) enum Benchmark {
     Kueue,
     /// The same with the last release's controller
     KueueReleased,
+    /// One model to 16 nodes over limited links; needs root and tc
+    Peers,
+    /// One model to 1,000 simulated nodes
+    PeersSimulated,
     /// 3,000 batch Jobs with pods, under Lattice and under the Kueue in LATTICE_STACK_BIN
     PlainJobs,
     /// One planning pass over a large fleet in memory
@@ -98,6 +104,8 @@ impl Benchmark {
             Self::KueueReleased => kueue::run(&lattice_lab::release::programs()),
             Self::Idle => idle::run(),
             Self::Diff => diff::run(),
+            Self::Peers => peers::run(),
+            Self::PeersSimulated => peers_simulated::run(),
             Self::PlainJobs => plain_jobs::run(),
             Self::Planner => planner::run(),
             Self::Repair => repair::run(),
