@@ -148,6 +148,37 @@ fn a_job_is_suspended_for_a_preemption_a_fault_or_its_timeout_and_spends_no_retr
 }
 
 #[test]
+fn an_owner_is_resumed_only_once_its_pods_are_gone_and_one_that_has_ended_is_not_admitted() {
+    let (lab, controller, _fleet) = managed_lab(1, true);
+    lab.apply(&job("spot", 1, "lattice.dev/preemptible: 'true'"));
+    let pod = await_running(&lab, "spot", 1).remove(0);
+    let path = format!("default/pods/{}", text(&pod["metadata"]["name"]));
+    lab.patch(&path, &json!({"metadata": {"finalizers": ["example.com/slow"]}}));
+    lab.linger(&pod, true);
+    let urgent = submit(&lab, "urgent", "gpu: {count: 8}, priority: 5");
+    lab.await_object(&path, "its deletion", |pod| pod["metadata"]["deletionTimestamp"].is_string());
+    lab.end_pod(&pod, 137);
+    lab.await_running("urgent", 1);
+    await_controller_passes(&controller, 2);
+    assert_eq!(lab.get("default/jobs/spot")["spec"]["suspend"], true);
+    lab.patch(&path, &json!({"metadata": {"finalizers": null}}));
+    lab.kubectl(
+        &format!("delete pod {} --force --ignore-not-found", text(&pod["metadata"]["name"])),
+        "",
+    )
+    .success();
+    lab.await_field("default/jobs/spot", "/spec/suspend", false);
+    lab.delete(&urgent);
+
+    lab.apply(
+        &job("over", 0, "")
+            .replace("parallelism: 0,", "parallelism: 0, managedBy: example.com/other,"),
+    );
+    lab.apply(&self::pod("left", "labels: {batch.kubernetes.io/job-name: over},", 1, ""));
+    await_why(&lab, "job/over", "has ended, or wants none");
+}
+
+#[test]
 fn replicas_count_in_their_queue_wait_and_can_be_preempted() {
     let (lab, controller, _fleet) = managed_lab(3, true);
     lab.set_policy("queues: [{name: default, guaranteeGPU: 16000}]");

@@ -25,6 +25,8 @@ use crate::{
 
 /// How long an admission waits for a replacement once none of its pods is left.
 const REPLACEMENT: Duration = Duration::from_secs(15);
+/// An owner's controller may see a pod go later than we do.
+const OWNERS_LAG: Duration = Duration::from_secs(1);
 
 pub(crate) struct Observed<'a> {
     pub(crate) gang: &'a ForeignGang<'a>,
@@ -34,6 +36,8 @@ pub(crate) struct Observed<'a> {
     pub(crate) drained: &'a HashMap<String, String>,
     /// Since when it has had no pod.
     pub(crate) empty_since: Option<Timestamp>,
+    /// Since when it has had no ended pod that is being deleted either.
+    pub(crate) deleted_since: Option<Timestamp>,
     pub(crate) now: Timestamp,
 }
 
@@ -231,10 +235,7 @@ fn unadmitted<'a>(
 ) -> Option<Action<'a>> {
     let is_suspended = seen.gang.suspendable().is_some_and(|owner| owner.is_suspended);
     if spec.has_suspended && is_suspended {
-        // Its controller must have seen the suspension to its end.
-        let never_will =
-            status.last_ending.as_ref().is_none_or(|ending| is_overdue(ending.time.0, seen.now));
-        return (seen.empty_since.is_some() || never_will).then_some(Action::Suspend(false));
+        return may_resume(status, seen).then_some(Action::Suspend(false));
     }
     spec.has_suspended = false;
     if status.phase.is_finished() && !is_suspended && seen.gang.gated().next().is_some() {
@@ -249,6 +250,19 @@ fn unadmitted<'a>(
     (!is_kept).then_some(Action::Forget)
 }
 
+/// Its controller must have seen the suspension to its end. Kubeflow's fails a job that is resumed
+/// while a killed pod still exists.
+fn may_resume(status: &LatticeJobStatus, seen: &Observed<'_>) -> bool {
+    let Some(empty_since) = seen.empty_since else {
+        return status
+            .last_ending
+            .as_ref()
+            .is_none_or(|ending| is_overdue(ending.time.0, seen.now));
+    };
+    seen.deleted_since.is_some_and(|since| between(since, seen.now) >= OWNERS_LAG)
+        || is_overdue(empty_since, seen.now)
+}
+
 /// Why a gang with no admission cannot be offered for one: a reason, and its message.
 pub(crate) fn obstacle(
     gang: &ForeignGang<'_>,
@@ -260,5 +274,11 @@ pub(crate) fn obstacle(
         && status.start_time.is_some()
         && gang.live().all(|pod| between(pod.created, now) > REPLACEMENT);
     let missing = || gang.missing().filter(|_| !is_all_that_comes).map(|why| ("NotWhole", why));
-    gang.mistake().map(|why| ("Refused", why)).or_else(missing)
+    let unwanted = || {
+        let roles = &gang.owner.as_ref()?.roles;
+        let is_wanted = |name: &str| roles.iter().any(|role| role.name == name && role.pods > 0);
+        let why = || format!("{} {} has ended, or wants none of these pods", gang.kind, gang.name);
+        (!gang.gated().any(|(role, _)| is_wanted(role))).then(|| ("Unwanted", why()))
+    };
+    gang.mistake().map(|why| ("Refused", why)).or_else(missing).or_else(unwanted)
 }

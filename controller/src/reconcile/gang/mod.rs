@@ -55,6 +55,7 @@ struct Tracked {
     record: Option<Rc<LatticeGang>>,
     about: Option<ObjectReference>,
     empty_since: Option<Timestamp>,
+    deleted_since: Option<Timestamp>,
     /// With a digest of what they were worked out from.
     planned: Option<(u64, Vec<GangSlot>, Rc<Shape>)>,
     /// When a write of its record last showed.
@@ -229,6 +230,8 @@ impl Tracked {
         self.about = self.about.take().or_else(|| writes::subject(gang));
         self.empty_since =
             gang.live().next().is_none().then(|| self.empty_since.unwrap_or(context.now));
+        let is_deleted = gang.pods.iter().all(|(_, pod)| pod.has_ended() && pod.deleting.is_none());
+        self.deleted_since = is_deleted.then(|| self.deleted_since.unwrap_or(context.now));
         self.size = gang.size().filter(|_| self.empty_since.is_none()).unwrap_or(self.size);
     }
 
@@ -297,6 +300,7 @@ impl Tracked {
             policy,
             drained: &around.repairs.drained,
             empty_since: self.empty_since,
+            deleted_since: self.deleted_since,
             now: context.now,
         };
         let action = lifecycle::gang::follow(&mut spec, &mut status, &seen);
