@@ -107,6 +107,8 @@ impl ControlPlane {
     fn launch(&self, program: &str, arguments: &str) -> Process {
         let mut command = isolated(&binaries::path(program));
         command.current_dir(&self.folder).args(arguments.split_whitespace());
+        // Tests trade memory for Go's collector's time. Benchmarks keep its default.
+        command.envs(cfg!(debug_assertions).then_some(("GOGC", "400")));
         Process::start(command, &self.folder.join(format!("{program}.log")))
     }
 

@@ -20,7 +20,8 @@ pub fn until<T: Debug>(what: &str, mut read: impl FnMut() -> T, holds: impl Fn(&
             return value;
         }
         assert!(started.elapsed() < LIMIT, "gave up waiting for {what}; last saw {value:?}");
-        std::thread::sleep(PERIOD);
+        // A long wait asks less often, and leaves the cores to other tests.
+        std::thread::sleep((started.elapsed() / 10).clamp(PERIOD, 6 * PERIOD));
     }
 }
 
