@@ -34,7 +34,7 @@ pub use input::{Admitted, Decision, Input, Plan, Wait, Waiting};
 pub(crate) use input::{Backfill, Details, Loan, Recall, Reserved, Tenure, Terms};
 pub use ledger::{Ledger, NodeInfo};
 pub(crate) use planner::{Limits, Unlimited, plan_within};
-pub use planner::{PlannerState, plan};
+pub use planner::{PlannerState, plan, plan_with_timeouts};
 pub use policy::{Policy, Queue};
 pub use shape::{Shape, VolumeAffinity};
 pub use summary::{QueueState, Summary};

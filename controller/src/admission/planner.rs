@@ -1,12 +1,15 @@
 //! One pass over the waiting jobs, each of which is admitted, has room kept for it, or waits.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use lattice_common::duration::after;
 
 use super::{
-    Backfill, Decision, Details, Input, NodeInfo, Plan, Reserved, Shape, Wait,
+    Backfill, Decision, Details, Input, NodeInfo, Plan, Reserved, Shape, Tenure, Terms, Wait,
     claim::{self, Claim},
     fair_share::share,
     fit::{ANY_SCOPE, FreeCapacity, Placed},
@@ -68,6 +71,20 @@ struct PlanningCycle<'a, 'm> {
 
 pub fn plan(input: &Input<'_>, memory: &mut PlannerState) -> Plan {
     plan_within(input, Details::default(), memory, &mut Unlimited).0
+}
+
+/// As `plan`, with each waiting job's timeout and each admitted job's end, which backfill goes by.
+pub fn plan_with_timeouts(
+    input: &Input<'_>,
+    timeouts: impl Iterator<Item = Duration>,
+    ends: impl Iterator<Item = Timestamp>,
+    memory: &mut PlannerState,
+) -> Plan {
+    let terms = timeouts.map(|longest| Terms { longest: Some(longest), notice: None });
+    let tenures = ends.map(|end| Tenure { end: Some(end), ..Tenure::default() });
+    let (terms, tenures): (Vec<_>, Vec<_>) = (terms.collect(), tenures.collect());
+    let details = Details { terms: &terms, tenures: &tenures, past_use: &[] };
+    plan_within(input, details, memory, &mut Unlimited).0
 }
 
 pub(crate) fn plan_within<'a>(

@@ -1,9 +1,13 @@
 //! One pure planning pass with its ledger, at a tenth of the target's size, at that size, and at ten times it.
 //!
 //! Nodes have 8 GPUs, in racks of 32; a quarter are A100s. Jobs come in 90 shapes and 3 priorities,
-//! and have all waited past `reserveAfter`. The full cluster is filled by preemptible jobs.
+//! have timeouts of up to two days, and have all waited past `reserveAfter`.
+//! The full cluster is filled by preemptible jobs.
 
-use std::{hint::black_box, time::Instant};
+use std::{
+    hint::black_box,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
@@ -13,7 +17,8 @@ use lattice_common::{
 };
 use lattice_controller::{
     admission::{
-        Admitted, Decision, Input, Ledger, Plan, PlannerState, Policy, Shape, Waiting, plan,
+        Admitted, Decision, Input, Ledger, Plan, PlannerState, Policy, Shape, Waiting,
+        plan_with_timeouts,
     },
     compile::{Found, Platform, gpu},
     fleet::{EffectiveVerdict, Freshness, NodeRef, pods::PodFacts},
@@ -134,7 +139,10 @@ pub(super) fn run() {
             let ledger = Ledger::of_cluster(fleet, pods, [], [], now);
             let input =
                 Input { ledger: &ledger, policy: &policy, waiting: &waiting, admitted, now };
-            plan(&input, &mut PlannerState::default())
+            let timeout = |index| Duration::from_mins(10 + scattered(index, 4, 2880) as u64);
+            let ends = (0..admitted.len()).map(|index| now + timeout(index));
+            let timeouts = (0..waiting.len()).map(timeout);
+            plan_with_timeouts(&input, timeouts, ends, &mut PlannerState::default())
         };
         let (empty, filling) = median(|| pass(&[], &[]));
 
