@@ -1,6 +1,6 @@
 //! Nodes that pass a model to each other.
 
-use std::{fs, process::Command};
+use std::{fs, os::unix::fs::FileExt, process::Command};
 
 use lattice_lab::{Hub, Lab, Process, SimulatedHost, eventually, run_with_input, until, weights};
 use nix::sys::signal::Signal;
@@ -39,6 +39,14 @@ impl Fleet {
     fn roster(&self) -> Value {
         let map = self.lab.get("lattice-system/configmaps/lattice-peers");
         serde_json::from_str(map["data"]["peers.json"].as_str().unwrap_or("null")).unwrap()
+    }
+
+    /// How often the hashes have been taken anew.
+    fn epoch(&self) -> Value {
+        let record = self.lab.list("lattice-system/configmaps").into_iter().find_map(|map| {
+            serde_json::from_str::<Value>(map["data"]["version.json"].as_str()?).ok()
+        });
+        record.unwrap()["pieces"]["epoch"].take()
     }
 
     fn list_for_peers(&self, count: usize) {
@@ -94,6 +102,31 @@ fn the_source_sends_once_and_a_new_node_is_filled_by_damaged_peers_without_it() 
 }
 
 #[test]
+fn a_piece_that_rots_before_its_file_is_whole_costs_only_that_piece() {
+    let fleet = Fleet::of(2);
+    let _peers = [0, 1].map(|node| fleet.start_peer(node, &fleet.hub.endpoint));
+    fleet.hub.state().faults.allowance = Some(SIZE as u64 - 100);
+    fleet.list_for_peers(2);
+    let original = weights(1, SIZE);
+    let partials = || fs::read_dir(fleet.hosts[1].beside("models/.lattice/partial"));
+    eventually("a whole piece to damage", || {
+        partials().into_iter().flatten().flatten().any(|entry| {
+            let bytes = fs::read(entry.path()).unwrap_or_default();
+            let mut pieces = bytes.chunks(1 << 20).zip(original.chunks(1 << 20));
+            let whole = pieces.position(|(found, wanted)| found == wanted);
+            let file = fs::File::options().write(true).open(entry.path());
+            whole.is_some_and(|piece| {
+                file.unwrap().write_all_at(b"rot", (piece as u64) << 20).is_ok()
+            })
+        })
+    });
+    fleet.hub.state().faults.allowance = None;
+    fleet.await_whole(0);
+    fleet.await_whole(1);
+    assert_eq!(fleet.epoch(), 0);
+}
+
+#[test]
 fn a_seed_that_dies_or_hashes_wrong_bytes_is_replaced_beside_an_agent_with_no_peers() {
     let fleet = Fleet::of(4);
     let mut peers: Vec<_> =
@@ -110,11 +143,7 @@ fn a_seed_that_dies_or_hashes_wrong_bytes_is_replaced_beside_an_agent_with_no_pe
     fleet.hub.state().faults.corruptions = 1;
     fleet.hub.state().faults.allowance = None;
     (0..3).filter(|node| *node != seed).for_each(|node| fleet.await_whole(node));
-    let record =
-        fleet.lab.list("lattice-system/configmaps").into_iter().find_map(|map| {
-            serde_json::from_str::<Value>(map["data"]["version.json"].as_str()?).ok()
-        });
-    assert_ne!(record.unwrap()["pieces"]["epoch"], 0);
+    assert_ne!(fleet.epoch(), 0);
 
     let _alone = fleet.lab.start_cache(&fleet.hosts[3], &fleet.hub.endpoint);
     fleet.await_whole(3);

@@ -44,6 +44,10 @@ impl Board {
         })
     }
 
+    pub(super) fn lose(&self, index: usize) {
+        self.states[index].set(State::Lacking);
+    }
+
     pub(super) fn has_all_of(&self, blob: &str) -> bool {
         let mut pieces = self.pieces.iter().zip(&self.states);
         pieces.all(|(piece, state)| state.get() == State::Verified || piece.blob != blob)

@@ -45,8 +45,12 @@ impl Pending {
 
 impl<'a> Sink<'a> {
     pub(super) fn new(path: PathBuf, piece: &Piece, progress: &'a Progress) -> Self {
-        let pending =
-            Pending { path, offset: piece.start, bytes: Vec::new(), hasher: Sha256::new() };
+        let pending = Pending {
+            path,
+            offset: piece.start,
+            bytes: Vec::with_capacity(BUFFER_BYTES),
+            hasher: Sha256::new(),
+        };
         Self { progress, position: piece.start, counted: 0, pending: Some(pending) }
     }
 
@@ -54,9 +58,12 @@ impl<'a> Sink<'a> {
         let length = bytes.len() as u64;
         self.progress.add(length);
         (self.position, self.counted) = (self.position + length, self.counted + length);
-        self.pending.iter_mut().for_each(|pending| pending.bytes.extend_from_slice(bytes));
-        if let Some(full) = self.pending.take_if(|pending| pending.bytes.len() >= BUFFER_BYTES) {
-            self.pending = Some(blocking(|| full.write()).await?);
+        for part in bytes.chunks(BUFFER_BYTES) {
+            let is_full = |pending: &mut Pending| pending.bytes.len() + part.len() > BUFFER_BYTES;
+            if let Some(full) = self.pending.take_if(is_full) {
+                self.pending = Some(blocking(|| full.write()).await?);
+            }
+            self.pending.iter_mut().for_each(|pending| pending.bytes.extend_from_slice(part));
         }
         Ok(())
     }

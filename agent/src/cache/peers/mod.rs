@@ -8,6 +8,7 @@
 mod board;
 mod connection;
 mod disk;
+mod finish;
 mod neighbours;
 mod seed;
 mod swarm;

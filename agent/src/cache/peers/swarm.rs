@@ -11,11 +11,10 @@ use futures::{FutureExt, StreamExt, TryStreamExt, future::select_all, stream};
 use lattice_common::{
     api::PieceHashes,
     model::{
-        Checksum, ModelError, ModelFile, Origin, Pin, VersionRecord, peers,
+        ModelError, ModelFile, Origin, Pin, VersionRecord, peers,
         pieces::{self, Piece},
     },
 };
-use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
@@ -30,8 +29,6 @@ use super::{
     seed,
 };
 use crate::cache::{
-    blocking,
-    hashing::hash_file,
     partial::{self, Partial},
     progress::Progress,
     pull::{Blobs, FILES_AT_ONCE},
@@ -255,51 +252,6 @@ impl<'a> Fetch<'a> {
             }
         }
     }
-
-    /// Waits for the file's pieces, and leaves it in its blob. Returns its SHA-256.
-    async fn finish(
-        &self,
-        id: &str,
-        file: &ModelFile,
-        remote: Result<&RemoteFile<'_>, &ModelError>,
-    ) -> Result<String, Stop> {
-        while !self.board.has_all_of(id) {
-            sleep(POLL).await;
-        }
-        let (path, expected) = (self.swarm.store.partial(file), file.clone());
-        self.swarm.progress.rereading.update(|files| files + 1);
-        let read = blocking(move || {
-            let verify = || {
-                let (hashes, data) = (hash_file(&path, &expected, None)?, File::open(&path)?);
-                data.sync_all()?;
-                // So that a download does not push out what workloads have read.
-                let _ = posix_fadvise(&data, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
-                Ok(hashes)
-            };
-            verify().map_err(ModelError::at(&path))
-        });
-        let hashes = read.await?;
-        self.swarm.progress.rereading.update(|files| files - 1);
-        if hashes.matches == Some(false) && !has_opaque_etag(file, remote).await? {
-            tracing::warn!(file = file.path, "its pieces add up to a wrong hash");
-            return Err(Stop::Refuted(self.epoch));
-        }
-        partial::promote(self.swarm.store, file)?;
-        Ok(hashes.sha256)
-    }
-}
-
-/// Only the source can say that an ETag is no MD5.
-async fn has_opaque_etag(
-    file: &ModelFile,
-    remote: Result<&RemoteFile<'_>, &ModelError>,
-) -> Result<bool, ModelError> {
-    if !matches!(file.checksum, Checksum::Etag(_)) {
-        return Ok(false);
-    }
-    let remote = remote.map_err(Clone::clone)?;
-    remote.request(&(0..1)).await?;
-    Ok(remote.etag_is_opaque.get())
 }
 
 impl Drop for Fetch<'_> {

@@ -73,6 +73,10 @@ impl Uploads {
         self.arrived.notify_waiters();
     }
 
+    pub(super) fn release(&self, piece: &Piece) {
+        self.state().held.remove(piece);
+    }
+
     pub(super) fn release_all(&self) {
         self.state().held = HashSet::new();
     }
