@@ -14,7 +14,7 @@ const SAVED: Duration = Duration::from_secs(2);
 /// The longest gathering, unless passes would then take more than a third of the time.
 const LONGEST_GAP: Duration = Duration::from_millis(250);
 /// The same while the writer is busy.
-const LONGEST_BUSY_GAP: Duration = Duration::from_secs(1);
+const LONGEST_BUSY_GAP: Duration = Duration::from_secs(2);
 
 /// When the next pass may start.
 pub(super) struct NextPass {
@@ -58,6 +58,6 @@ mod tests {
         };
         let gaps: Vec<_> = (0..40).map(|_| gap_after(1)).collect();
         assert_eq!((gaps[10], gaps[39]), ([0, 0], [99, 99]));
-        assert_eq!([gap_after(20), gap_after(1000)], [[250, 1000], [2000, 2000]]);
+        assert_eq!([gap_after(30), gap_after(1000)], [[250, 2000], [2000, 2000]]);
     }
 }

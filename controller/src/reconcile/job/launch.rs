@@ -126,8 +126,9 @@ pub(super) fn still_blocked(
 ) -> Option<String> {
     let awaits_dry_run = info.awaits_dry_run.take();
     let status = info.job.status.as_ref();
-    let write = launching(info, Priority::Report);
-    let outcome = context.writes.queue.outcome_of(&write);
+    let (queue, write) = (context.writes.queue, || launching(info, Priority::Report));
+    let outcome = queue.outcome(&children::of_job(&info.key), LAUNCH);
+    let outcome = outcome.and_then(|_| queue.outcome_of(&write()));
     let error = outcome.map(|outcome| outcome.error.as_ref());
     let is_blocked = error
         .map_or(status.is_some_and(|status| status.reason == lifecycle::BLOCKED), |error| {
@@ -136,7 +137,7 @@ pub(super) fn still_blocked(
     if !(is_blocked || awaits_dry_run) {
         return None;
     }
-    context.writes.submit(write, || {
+    context.writes.submit(write(), || {
         let attempt = attempt(compiler, info, &info.job, &Placement::Compliant);
         let objects = [supporting(compiler, info), attempt].concat();
         Change::of(steps(context, compiler, info, objects, true))

@@ -20,6 +20,8 @@ use crate::cache::JobIndex;
 pub(crate) struct JobReconciler {
     shapes: prepared::Shapes,
     attempts: attempts::Attempts,
+    /// What the jobs were last checked against.
+    inputs: Option<u64>,
 }
 
 impl JobReconciler {
@@ -30,9 +32,14 @@ impl JobReconciler {
         policy: &QueuePolicy,
         jobs: &mut JobIndex,
     ) {
+        let inputs = prepared::inputs(context, compiler);
+        let are_same = self.inputs.replace(inputs) == Some(inputs);
         for info in jobs.unfinished.values_mut() {
             prepared::settle_assumption(context, info);
-            prepared::check(context, compiler, &mut self.shapes, info);
+            // Merely reading each waiting job's spec would cost a tenth of a pass.
+            if !are_same || info.checked.is_none() {
+                prepared::check(context, compiler, &mut self.shapes, info);
+            }
             prepared::find_queue(policy, info);
         }
     }

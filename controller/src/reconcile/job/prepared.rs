@@ -56,6 +56,20 @@ pub(super) fn settle_assumption(context: &Context<'_>, info: &mut JobInfo) {
     }
 }
 
+/// Changes with everything that `check` reads besides the job.
+pub(super) fn inputs(context: &Context<'_>, compiler: &Compiler) -> u64 {
+    let cache = context.cache;
+    let stores: [&dyn Watched; 5] = [
+        &*cache.device_classes,
+        &*cache.claims,
+        &*cache.volumes,
+        &*cache.quotas,
+        &*cache.limit_ranges,
+    ];
+    let attachments = format!("{:?}", compiler.platform.attachments);
+    digest(&(compiler.platform_version, stores.map(Watched::version), attachments))
+}
+
 pub(super) fn check(
     context: &Context<'_>,
     compiler: &Compiler,
