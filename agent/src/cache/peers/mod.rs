@@ -20,7 +20,7 @@ use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::Context;
 use kube::{Api, Client};
-use lattice_common::model::peers::{self, Roster};
+use lattice_common::model::peers::{self, Roster, Seed};
 pub(super) use seed::{OwnHashes, hash_blobs};
 pub(super) use swarm::{Stop, Swarm};
 use tokio::{net::TcpListener, sync::watch};
@@ -73,9 +73,11 @@ impl Peering {
 
     /// The epoch for which this node is the version's seed.
     pub(super) fn seeds(&self, version: &str) -> Option<u32> {
-        let roster = self.roster.borrow();
-        let seed = roster.as_ref()?.seeds.get(version)?;
-        (seed.node == self.node).then_some(seed.epoch)
+        self.seed_of(version).filter(|seed| seed.node == self.node).map(|seed| seed.epoch)
+    }
+
+    fn seed_of(&self, version: &str) -> Option<Seed> {
+        self.roster.borrow().as_ref()?.seeds.get(version).cloned()
     }
 
     pub(super) fn count(&self) -> usize {

@@ -227,7 +227,7 @@ impl<'a> Fetch<'a> {
     }
 
     async fn watch(&self) -> Stop {
-        let progress = self.swarm.progress;
+        let (progress, mut seed) = (self.swarm.progress, None);
         loop {
             sleep(4 * POLL).await;
             let epoch = self.swarm.record.borrow().as_ref().map(|record| record.pieces.epoch);
@@ -238,7 +238,9 @@ impl<'a> Fetch<'a> {
             if !self.could_ask() || self.board.all(State::Claimed).next().is_some() {
                 self.last_answer.set(Instant::now());
             }
-            if !self.could_ask() {
+            // A new seed may bring what the last one took with it.
+            let earlier = std::mem::replace(&mut seed, self.swarm.peering.seed_of(&self.version));
+            if !self.could_ask() || (seed.is_some() && seed != earlier) {
                 self.last_from_peer.set(Instant::now());
             }
             let is_starved = self.last_answer.get().elapsed() > ALONE

@@ -65,7 +65,7 @@ impl Peers {
         if self.members_at.is_none() {
             let earlier = stored.as_ref().and_then(|map| Roster::in_config_map(map));
             for (version, seed) in earlier.unwrap_or_default().seeds {
-                self.terms.insert(version, Term::new(&seed.node, false, now));
+                self.terms.insert(version, Term::adopted(&seed.node, now));
             }
         }
         let gap = Duration::from_secs(self.roster.peers.len() as u64 / PEERS_A_SECOND);
