@@ -45,6 +45,8 @@ type Key = (String, String);
 pub(crate) struct GangReconciler {
     tracked: HashMap<Key, Tracked>,
     arrivals: u64,
+    /// The labels of the topology, widest first.
+    levels: Vec<String>,
 }
 
 #[derive(Default)]
@@ -137,6 +139,7 @@ impl GangReconciler {
         policy: &QueuePolicy,
         repairs: &Repairs,
     ) -> Gangs {
+        policy.or_default().levels().clone_into(&mut self.levels);
         let gated = context.index.pods.gang_members().filter(|pod| pod.gate().is_some());
         for pod in gated {
             if !is_queued(context, &pod.namespace) && between(pod.created, context.now) > LABEL_LAG
@@ -186,7 +189,7 @@ impl GangReconciler {
             let Some(tracked) = self.tracked.get_mut(&key_of(job)) else { continue };
             match decision {
                 GangDecision::Admit { queue, nodes, backfill, .. } => {
-                    tracked.admit(context, queue, nodes, backfill);
+                    tracked.admit(context, queue, nodes, backfill, &self.levels);
                 }
                 GangDecision::Wait { queue, reason, message, .. } => {
                     tracked.update(context, Priority::Report, |_, status| {
@@ -421,12 +424,17 @@ impl Tracked {
         queue: String,
         nodes: Vec<(String, u32)>,
         backfill: Option<Backfill>,
+        levels: &[String],
     ) {
         let Some(((_, unplaced, shape), record)) = self.planned.as_ref().zip(self.record.as_ref())
         else {
             return;
         };
-        let (slots, id) = (slots::of(unplaced, nodes), record.name_any());
+        let (mut slots, id) = (slots::of(unplaced, nodes), record.name_any());
+        slots::order_by_topology(&mut slots, |name| {
+            let node = context.cache.nodes.get("", name);
+            levels.iter().filter_map(|key| node.as_ref()?.labels().get(key).cloned()).collect()
+        });
         let mut terms = AdmissionTerms {
             queue: Some(queue),
             nodes: BTreeMap::new(),

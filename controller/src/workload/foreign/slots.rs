@@ -36,6 +36,19 @@ pub(crate) fn of(unplaced: &[GangSlot], nodes: Vec<(String, u32)>) -> Vec<GangSl
     slots
 }
 
+/// Orders names as people count, so that `worker-2` comes before `worker-10`.
+fn counting_order(name: &str) -> Vec<Result<u64, &str>> {
+    name.split('-').map(|part| part.parse().map_err(|_| part)).collect()
+}
+
+/// Puts each role's nodes of one rack next to each other. `domains` gives a node's, widest first.
+pub(crate) fn order_by_topology(slots: &mut [GangSlot], domains: impl Fn(&str) -> Vec<String>) {
+    for of_role in slots.chunk_by_mut(|one, other| one.role == other.role) {
+        of_role.sort_by(|one, other| counting_order(&one.node).cmp(&counting_order(&other.node)));
+        of_role.sort_by_cached_key(|slot| domains(&slot.node));
+    }
+}
+
 /// For each slot: how many more pods it takes, when those count that `counts` says.
 fn room(
     gang: &ForeignGang<'_>,
@@ -69,7 +82,10 @@ pub(crate) fn fill<'a>(gang: &ForeignGang<'a>, slots: &[GangSlot], attempt: &str
     let mut free = room(gang, slots, attempt, |_| true);
     let mut soon_free = room(gang, slots, attempt, |pod| pod.deleting.is_none());
     let mut filling = Filling::default();
-    for (role, pod) in gang.gated() {
+    // Every kind that has ranks puts them in its pods' names, so neighbouring ranks get neighbouring slots.
+    let mut gated: Vec<_> = gang.gated().collect();
+    gated.sort_by_cached_key(|(_, pod)| counting_order(&pod.name));
+    for (role, pod) in gated {
         let milli =
             pod.gate().and_then(|gate| gang.gpu_request(&gate.template)).map_or(0, |gpu| gpu.milli);
         let find = |room: &[u32]| {

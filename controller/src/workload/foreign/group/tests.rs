@@ -92,3 +92,26 @@ fn a_ray_job_is_suspended_only_if_kuberay_allows_it() {
     assert!(can_suspend(json!({"shutdownAfterJobFinishes": true})));
     assert!(!can_suspend(json!({})));
 }
+
+#[test]
+fn neighbouring_ranks_get_nodes_of_one_rack() {
+    use crate::workload::foreign::slots;
+    let owners = vec![owner(&kinds::JOB, &json!({"parallelism": 4}), "")];
+    let pod = |rank: u32| {
+        let mut pod = template(8);
+        pod["metadata"] = json!({"name": format!("o-{rank}-xyz"), "labels": {"batch.kubernetes.io/job-name": "o"}});
+        pod["spec"]["schedulingGates"] = json!([{"name": names::ADMISSION_GATE}]);
+        PodInfo::from(&from_json::<Pod>(pod))
+    };
+    let pods = [10, 11, 8, 9].map(pod);
+    let gang = group(pods.iter(), &owners, None, at(0)).into_values().next().unwrap();
+    let nodes = ["n-10", "n-3", "n-2", "n-1"].map(|name| (name.to_owned(), 1));
+    let mut taken = slots::of(&slots::unplaced(&gang.plan()), nodes.into());
+    let rack =
+        |node: &str| vec![if ["n-2", "n-10"].contains(&node) { "a" } else { "b" }.to_owned()];
+    slots::order_by_topology(&mut taken, rack);
+    let placed = slots::fill(&gang, &taken, "attempt").placed;
+    let pairs: Vec<_> =
+        placed.iter().map(|(pod, slot)| format!("{} {}", pod.name, taken[*slot].node)).collect();
+    assert_eq!(pairs, ["o-8-xyz n-2", "o-9-xyz n-10", "o-10-xyz n-1", "o-11-xyz n-3"]);
+}
