@@ -93,7 +93,7 @@ fn each_party_can_write_only_what_is_its_own() {
             ("GET", "/api/v1/namespaces/default/secrets", Value::Null, "forbidden"),
             (
                 "POST",
-                "lattice-system/secrets",
+                "/api/v1/namespaces/lattice-system/secrets",
                 json!({"metadata": {"name": "any"}}),
                 "only the Secret",
             ),
