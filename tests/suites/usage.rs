@@ -25,8 +25,9 @@ fn every_state_is_booked_and_they_add_up_to_the_fleet_across_a_failover() {
     lab.set_policy("{reserveAfter: 1s, defaultQueue: =sum, queues: [{name: =sum, borrow: true}]}");
     let spot = submit(&lab, "spot", "gpu: {count: 8}, preemptible: true");
     lab.await_running("spot", 1);
+    await_row(&lab, "state", "idle");
     let gang = submit(&lab, "gang", "gpu: {count: 8}, workers: 2");
-    for state in ["running", "idle", "reserved"] {
+    for state in ["running", "reserved"] {
         await_row(&lab, "state", state);
     }
     let total = || (Instant::now(), usage(&lab, "state").values().sum::<f64>(), Instant::now());
