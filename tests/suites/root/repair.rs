@@ -39,7 +39,7 @@ fn inside(cluster: &RealCluster) {
         r#"echo '{{"DCGM Diagnostic": {{"test_categories": [{{"tests": [{{"name": "memory", "results": ['
            for _ in $(seq 500); do echo '{result},'; done; echo '{result}]}}]}}]}}}}'"#
     );
-    let fabric = "if [ $NODE_RANK = 0 ]; then until nc -l -p $MASTER_PORT </dev/null | grep Avg; do :; done; \
+    let fabric = "if [ $NODE_RANK = 0 ]; then nc -l -p $MASTER_PORT -e sh -c 'head -n 1 >&3' 3>&1; \
                   else until echo '# Avg bus bandwidth    : 380' | nc $MASTER_ADDR $MASTER_PORT; do sleep 1; done; fi";
     let checks = json!([
         {"name": "dcgm", "image": BUSYBOX, "command": ["sh", "-c", dcgm], "format": "dcgm"},
