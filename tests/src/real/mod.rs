@@ -98,6 +98,11 @@ impl RealCluster {
 
     /// Builds the Containerfile with the programs in `folder` in place of its first stage's, for every node.
     pub fn load_image(&self, folder: &Path, image: &str) {
+        self.load_image_of(workspace(), folder, image);
+    }
+
+    /// The same, with the Containerfile of another `source` tree.
+    pub fn load_image_of(&self, source: &Path, folder: &Path, image: &str) {
         let work = scratch_folder();
         let script = r#"
             manifests/image/rootfs.sh "$1" "$0/stage/rootfs"
@@ -105,7 +110,7 @@ impl RealCluster {
             buildah build --isolation chroot --pull-never --build-context build="$0/stage" --tag "$2" .
             buildah push "$2" "docker-archive:$0/image.tar:$2""#;
         let mut build = Command::new("bash");
-        build.current_dir(workspace()).args(["-ec", script]);
+        build.current_dir(source).args(["-ec", script]);
         run(build.arg(work.path()).arg(folder).arg(image)).success();
         for node in &self.nodes {
             let mut import = node.command("ctr");

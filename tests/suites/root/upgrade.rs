@@ -27,7 +27,7 @@ fn an_upgrade_restarts_no_pod_and_old_and_new_agents_work_together() {
     RealCluster::run(2, |cluster| {
         let hub = Hub::start_on([ADDRESS; 2]);
         hub.publish("org/llm", "main", &[("config.json", b"cached\n")]);
-        cluster.load_image(&released, RELEASED_IMAGE);
+        cluster.load_image_of(&released.with_file_name("source"), &released, RELEASED_IMAGE);
         cluster.load_image(programs_folder(), IMAGE);
         let flags = format!("--set env[0].name=HF_ENDPOINT,env[0].value={}", hub.endpoint);
         install_from(cluster, &released, SPEC, &format!("--image {RELEASED_IMAGE} {flags}"));
