@@ -119,7 +119,10 @@ impl Selection {
 fn without_copies(files: &[&ModelFile]) -> HashSet<String> {
     let paths = || files.iter().map(|file| file.path.as_str());
     let own: Vec<_> = paths().filter(|path| !is_in_copies(path)).filter_map(Weights::at).collect();
-    let has_main = own.iter().any(Weights::is_main);
+    // Below the top, only a pipeline's parts are the model itself.
+    let is_pipeline = paths().any(|path| path == "model_index.json");
+    let has_main =
+        own.iter().any(|found| found.is_main() && (found.folder.is_empty() || is_pipeline));
     // Mistral's own format is these weights with `params.json`, and a loader that sees one wants both.
     let has_both_layouts = own.iter().any(|found| found.is_main() && found.folder.is_empty())
         && paths().any(|path| path == "config.json")
@@ -199,6 +202,7 @@ mod tests {
             ("an adapter", "adapter_model.safetensors pytorch_model.bin", "adapter_model.bin"),
             ("XTTS", "model.pth dvae.pth mel_stats.pth speakers_xtts.pth", ""),
             ("CosyVoice", "llm.pt flow.pt campplus.onnx speech_tokenizer_v1.onnx", ""),
+            ("a part in a folder", "llm/model.safetensors onnx/flow.onnx original/dit.pt", ""),
             ("Kokoro for ONNX", "onnx/model.onnx voices/af.bin", ""),
             ("GGUF with a projector", "m-Q4_K_M.gguf mmproj.gguf imatrix.bin", ""),
         ] {
