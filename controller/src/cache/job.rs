@@ -186,6 +186,8 @@ pub(crate) struct JobInfo {
     pub(crate) abandoned: Vec<Admission>,
     /// It would preempt, once a dry run has shown that its objects can be created.
     pub(crate) awaits_dry_run: Cell<bool>,
+    /// Under Volcano: an attempt's number, and when its pods were first seen to be gone.
+    pub(crate) pods_gone: Cell<Option<(u32, Timestamp)>>,
 }
 
 impl JobInfo {
@@ -239,6 +241,7 @@ impl JobInfo {
             assumed: None,
             abandoned: Vec::new(),
             awaits_dry_run: false.into(),
+            pods_gone: None.into(),
         };
         let Some(earlier) = earlier.filter(|earlier| earlier.uid() == info.uid()) else {
             return info;
@@ -249,6 +252,7 @@ impl JobInfo {
             (job.metadata.generation, status.map_or(0, |status| status.attempts), avoided)
         };
         info.checked = earlier.checked.filter(|_| basis(&earlier.job) == basis(&info.job));
+        info.pods_gone = earlier.pods_gone;
         info.shape = earlier.shape;
         info.refusal = earlier.refusal;
         info.quota_usage = earlier.quota_usage;

@@ -34,7 +34,7 @@ use lattice_common::{
 pub(crate) use node_state::{node_state, silence_note};
 pub(crate) use observed::Details;
 pub use observed::{Action, NodeState, Observed};
-pub(crate) use stopping::{is_overdue, is_stranded, leftover, must_stop};
+pub(crate) use stopping::{is_overdue, is_stranded, leftover, must_stop, name_is_free_at};
 
 // The names that they were released under.
 pub use self::{AdmissionTerms as Grant, nomination as claim};

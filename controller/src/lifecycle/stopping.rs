@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use lattice_common::{
     api::{Ending, LatticeJob, LatticeJobStatus, Scheduler},
-    duration::between,
+    duration::{after, between},
 };
 
 use super::{
@@ -144,6 +144,22 @@ fn keeps_its_place(job: &LatticeJob, ending: &Ending, seen: &Observed<'_>) -> bo
         && between(ending.time.0, seen.now) < grace + TIDYING
 }
 
+/// When a Volcano Job's name can be used again, if the last attempt's pods were seen to be `gone`.
+/// Volcano retries forgetting a deleted Job at doubling intervals, and the retry that is still due then
+/// makes it forget any new Job of that name.
+pub(crate) fn name_is_free_at(job: &LatticeJob, gone: Timestamp) -> Timestamp {
+    const LONGEST_RETRY: Duration = Duration::from_mins(3);
+    const LAG: Duration = Duration::from_millis(500);
+    let Some(ending) = job.status.as_ref().and_then(|status| status.last_ending.as_ref()) else {
+        return gone;
+    };
+    // They may have gone long before they were missed.
+    let grace = job.spec.termination_grace_period_seconds.unwrap_or(30);
+    let stopping = between(ending.time.0, gone).min(Duration::from_secs(u64::from(grace) + 5));
+    let due = after(ending.time.0, 2 * stopping + LAG);
+    due.min(after(gone, LONGEST_RETRY))
+}
+
 /// Why a job must wait for a pod of its name. Volcano knows pods by their Job's name, and would
 /// count an earlier attempt's failure against the next.
 pub(crate) fn leftover(pod: &PodFacts) -> String {
@@ -151,4 +167,20 @@ pub(crate) fn leftover(pod: &PodFacts) -> String {
         "pod {} of an earlier attempt still exists; if it stays, look at its finalizers and its node",
         pod.name
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_volcano_jobs_name_rests_for_as_long_as_its_pods_took_to_go() {
+        use crate::testing::{at, from_json};
+        let ending = serde_json::json!({"reason": "NodeFault", "message": "", "time": at(0)});
+        let job = from_json(
+            serde_json::json!({"metadata": {}, "spec": {"containers": {}}, "status": {"lastEnding": ending}}),
+        );
+        let free_after = |gone| between(at(0), name_is_free_at(&job, at(gone))).as_millis();
+        assert_eq!([2, 30, 3600].map(free_after), [4500, 60_500, 70_500]);
+    }
 }

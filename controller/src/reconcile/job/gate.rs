@@ -42,7 +42,8 @@ pub(crate) fn candidates<'a>(
             });
             continue;
         }
-        let is_pausing = Backoff::of(&info.job).is_some_and(|backoff| backoff.until > context.now);
+        let is_pausing = Backoff::of(&info.job).is_some_and(|backoff| backoff.until > context.now)
+            || is_resting(context, info);
         if is_doubted || is_pausing || (!knows_volcano && uses_volcano(compiler, info)) {
             continue;
         }
@@ -61,6 +62,17 @@ pub(crate) fn candidates<'a>(
         }
     }
     (candidates, started)
+}
+
+/// For a job of which no pod is left: whether Volcano might yet forget its next Job.
+fn is_resting(context: &Context<'_>, info: &JobInfo) -> bool {
+    let Some(status) = info.job.status.as_ref().filter(|_| info.uses_volcano()) else {
+        return false;
+    };
+    let known = info.pods_gone.get().filter(|(attempt, _)| *attempt == status.attempts);
+    let (attempt, gone) = known.unwrap_or((status.attempts, context.now));
+    info.pods_gone.set(Some((attempt, gone)));
+    context.now < lifecycle::name_is_free_at(&info.job, gone)
 }
 
 fn uses_volcano(compiler: &Compiler, info: &JobInfo) -> bool {
